@@ -1,0 +1,1 @@
+"""Program types, and the solvers behind one protocol."""

@@ -1,0 +1,1 @@
+"""Each observation scheme's moment bound."""

@@ -1,0 +1,1 @@
+"""Views of a signal set: conic, support function and ellitope."""

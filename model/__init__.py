@@ -1,0 +1,1 @@
+"""What a model is: immutable expressions, sets, schemes and targets."""

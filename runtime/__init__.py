@@ -1,0 +1,1 @@
+"""Data files and designed procedures: read, validate, apply, save, restore."""
