@@ -1,0 +1,1 @@
+"""Thin layers between the conic form and each solver library."""
