@@ -1,0 +1,91 @@
+"""Designed estimates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from infsup.model.operators import Array, Explicit, Operator, Shape, dense, from_coordinates
+from infsup.runtime.data import Sample
+from infsup.runtime.procedure import Guaranteed
+from infsup.runtime.wording import percent, rounded_up
+
+_LOSSES = {"l2": "Euclidean", "l1": "l1", "linf": "largest-entry", "nuclear": "nuclear-norm"}
+_LARGEST_WEIGHT_MATRIX = 50_000_000  # entries
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimator(Guaranteed, ABC):
+    """An estimate of an array of this `shape`. Under Gaussian noise, a scalar has a worst `bias` and a `stderr`."""
+
+    kind: ClassVar[str] = "estimate"
+
+    shape: Shape
+    is_complex: bool = False
+    loss: str = "l2"
+    confidence: float | None = None
+    bias: float | None = None
+    stderr: float | None = None
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.shape in ((), (1,)) and not self.is_complex
+
+    @property
+    def measure(self) -> str:
+        return "radius" if self.confidence else "rmse" if self.loss == "l2" or self.is_scalar else "rms_loss"
+
+    def reported(self) -> tuple[str, ...]:
+        level = ("confidence",) if self.confidence else ()
+        split = ("bias", "stderr") if self.stderr is not None else ()
+        return ("measure", *level, "risk", "lower_bound", "lower_bound_method", *split, "solver_gap", "leak")
+
+    def guarantee(self) -> str:
+        error = "error" if self.is_scalar else f"{_LOSSES[self.loss]} error"
+        if self.confidence:
+            claim = f"with probability at least {percent(self.confidence)} the {error} is at most"
+        else:
+            claim = f"the root mean squared {error} is at most"
+        return f"For every signal that the model allows, {claim} {rounded_up(self.risk)}."
+
+    @abstractmethod
+    def estimate(self, means: Array) -> Array:
+        """The target's real coordinates, for each row of observations averaged over their repeats."""
+
+    def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
+        means = [samples[channel.name].means() for channel in self.channels] or [np.zeros((1, 0))]
+        coordinates = self.estimate(means[0] if len(means) == 1 else np.hstack(means))
+        fields = {"value": from_coordinates(coordinates, self.shape, self.is_complex)}
+        if self.confidence and self.is_scalar:
+            fields["interval"] = coordinates + np.array([-self.risk, self.risk])
+        return fields
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearEstimator(Estimator):
+    """`operator.apply(y) + constant`, in real coordinates."""
+
+    operator: Operator
+    constant: Array
+
+    @property
+    def weights(self) -> Any:
+        """A matrix, or a vector for a scalar target; a SciPy `LinearOperator` where a matrix would be huge."""
+        rows, columns = self.operator.shape
+        if not isinstance(self.operator, Explicit) and self.operator.entries > _LARGEST_WEIGHT_MATRIX:
+            from scipy.sparse.linalg import LinearOperator
+
+            return LinearOperator((rows, columns), self.operator.apply, self.operator.adjoint, dtype=float)
+        matrix = self.operator.matrix()
+        matrix = dense(matrix) if rows * columns <= _LARGEST_WEIGHT_MATRIX else matrix
+        return matrix[0] if self.shape == () and not self.is_complex else matrix
+
+    @property
+    def offset(self) -> Array | float:
+        return float(self.constant[0]) if self.shape == () and not self.is_complex else self.constant
+
+    def estimate(self, means: Array) -> Array:
+        coordinates: Array = self.operator.apply(means.T).T + self.constant
+        return coordinates

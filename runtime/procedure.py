@@ -1,0 +1,81 @@
+"""What every designed procedure has in common.
+
+A procedure is a frozen dataclass of numbers, text, arrays, operators, tuples, dictionaries and further such
+dataclasses. It holds no expression and no function, so that it can be saved and applied without the model.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from infsup.model.operators import Array
+from infsup.runtime.data import Channel, Sample
+
+T = TypeVar("T")
+
+
+class Deferred(Generic[T]):
+    """A value that is computed when it is first read. Pass a `functools.partial`, so that it pickles."""
+
+    def __init__(self, source: Callable[[], T] | T) -> None:
+        self._source = source
+
+    def get(self) -> T:
+        source = self._source
+        self._source = value = source() if callable(source) else source
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class LowerBound:
+    """A risk that no procedure beats, where one is proved, and the hardest signals found, each by signal name."""
+
+    value: float | None = None
+    method: str | None = None
+    hardest: tuple[Mapping[str, Array], ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Procedure(ABC):
+    kind: ClassVar[str]  # the target's keyword
+
+    method: str
+    channels: tuple[Channel, ...]
+    notes: tuple[str, ...] = ()  # sentences that the user must see beside the result
+    solver_claim: float | None = None  # the solver's own unproved figure, in the unit of the result
+
+    @abstractmethod
+    def reported(self) -> tuple[str, ...]:
+        """The attributes that are result fields, in the order to show them."""
+
+    @abstractmethod
+    def guarantee(self) -> str:
+        """What is proved, in a sentence or two."""
+
+    @abstractmethod
+    def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
+        """The result fields that data give. Each is an array or a list with one entry for each row of the batch."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Guaranteed(Procedure, ABC):
+    """A procedure with a proved worst-case risk."""
+
+    risk: float
+    solver_gap: float | None
+    leak: float = 0.0
+    bound: Deferred[LowerBound]
+
+    @property
+    def lower_bound(self) -> float | None:
+        value = self.bound.get().value
+        return None if value is None else min(value, self.risk)
+
+    @property
+    def lower_bound_method(self) -> str | None:
+        return self.bound.get().method
+
+    @property
+    def hardest(self) -> tuple[Mapping[str, Array], ...]:
+        return self.bound.get().hardest
