@@ -1,0 +1,82 @@
+"""The data of an ellitope design, its answer, and the bound that a prior gives on its value.
+
+For any priors Q_j that respect their sets, the value is at least the Bayes risk
+
+    min over H of  |H|^2 + sum of Tr((B_j - H'A_j) Q_j (B_j - H'A_j)').
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg as la
+
+from infsup.backends.conic import Array
+from infsup.backends.ellitope.budgets import gauge
+from infsup.backends.ellitope.forms import Forms, Multipliers, Prior
+from infsup.backends.protocol import Status
+
+
+class Piece(NamedTuple):
+    A: Array  # m x n
+    B: Array  # k x n
+    forms: Forms
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A solver's proposal, with multipliers and a prior for each piece. In a separable design H and V are diagonals."""
+
+    status: Status
+    H: Array  # m x k
+    multipliers: tuple[Multipliers, ...]
+    priors: tuple[Prior, ...]
+    objective: float  # the solver's own claim, which proves nothing
+    iterations: int
+
+
+def bayes_risk(observed: Array, wanted: Array) -> float:
+    """The least mean squared error in `wanted @ x` from `observed @ x` plus white noise, for a white x."""
+    n = observed.shape[1]
+    if not wanted.size:
+        return 0.0
+    # R'R = I + observed'observed, without squaring the condition number.
+    R = np.linalg.qr(np.vstack([observed, np.eye(n)]), mode="r")
+    return float(np.sum(la.solve_triangular(R, wanted.T, trans="T", check_finite=False) ** 2))
+
+
+def dual_bound(pieces: Sequence[Piece], priors: Sequence[Prior]) -> float:
+    """A lower bound on the design's value: the Bayes risk of the priors, scaled together until they just fit.
+
+    Boxes and balls are checked here. The point `t` is taken to lie in each conic budget.
+    """
+    pairs = list(zip(pieces, priors, strict=True))
+    used = sum(gauge(piece.forms.budgets, piece.forms.traces(prior.V), prior.t) for piece, prior in pairs)
+    if not 0 < used < np.inf:
+        return 0.0
+    observed = np.hstack([piece.A @ prior.V for piece, prior in pairs]) / np.sqrt(used)
+    return bayes_risk(observed, np.hstack([piece.B @ prior.V for piece, prior in pairs]) / np.sqrt(used))
+
+
+def compressed(pieces: Sequence[Piece]) -> tuple[tuple[Piece, ...], Callable[[Array], Array]]:
+    """The same design with no more observations or outputs than unknowns, and the way back for H."""
+    left, observed = _short([piece.A for piece in pieces])
+    right, wanted = _short([piece.B for piece in pieces])
+
+    def expand(H: Array) -> Array:
+        H = H if left is None else left @ H
+        return H if right is None else H @ right.T
+
+    return tuple(Piece(A, B, piece.forms) for A, B, piece in zip(observed, wanted, pieces, strict=True)), expand
+
+
+def _short(matrices: list[Array]) -> tuple[Array | None, list[Array]]:
+    widths = np.cumsum([matrix.shape[1] for matrix in matrices])
+    if len(matrices[0]) <= widths[-1]:
+        return None, matrices
+    # Householder's method keeps small rows accurate beside huge ones if the huge ones come first.
+    joined = np.hstack(matrices)
+    order = np.argsort(-np.abs(joined).max(axis=1, initial=0.0))
+    basis, short, columns = la.qr(joined[order], mode="economic", pivoting=True, check_finite=False)
+    return basis[np.argsort(order)], np.split(short[:, np.argsort(columns)], widths[:-1], axis=1)
