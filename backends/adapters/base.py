@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from infsup.backends.conic import Array, ConicProgram, ConicSize, Kind
+from infsup.backends.conic import Array, ConicProgram, ConicSize
 from infsup.backends.protocol import Cost, Outcome, Settings, Status
 
 
@@ -45,10 +45,6 @@ def fault(program: ConicProgram) -> str | None:
     if not _finite(np.concatenate([program.c, program.b, A.data, () if F is None else F.data, (program.offset,)])):
         return "the program holds a number that is infinite or NaN"
     return None
-
-
-def kinds(size: ConicSize) -> set[Kind]:
-    return {run.kind for run in size.cones if run.rows}
 
 
 def _finite(values: Array | None) -> bool:

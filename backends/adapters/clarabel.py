@@ -13,8 +13,9 @@ from infsup.backends.adapters.base import Adapter
 from infsup.backends.adapters.cost import sparse_interior_point
 from infsup.backends.conic import Cones, ConicProgram, ConicSize, Kind
 from infsup.backends.protocol import Cost, Outcome, Progress, Settings, Status
+from infsup.backends.rewrites import cut, with_diagonal_squares
 
-STATUSES = {
+_STATUSES = {
     "Solved": Status.SOLVED,
     "AlmostSolved": Status.INACCURATE,
     "InsufficientProgress": Status.INACCURATE,
@@ -26,7 +27,7 @@ STATUSES = {
     "DualInfeasible": Status.UNBOUNDED,
     "AlmostDualInfeasible": Status.UNBOUNDED,
 }
-_BRIEF_SECONDS = 0.05
+_BRIEF_SECONDS = 0.01  # a solve predicted to take less is not worth a thread
 _GLANCE_SECONDS = 0.1
 
 
@@ -37,21 +38,15 @@ class Clarabel(Adapter):
         return sparse_interior_point(size)
 
     def attempt(self, program: ConicProgram, settings: Settings) -> Outcome:
-        P = _zeros(program.c.size) if program.F is None else (program.F.T @ program.F).tocsc()
-        found = run((P, program.c, program.A, program.b, _cones(program.cones)), program.size, settings)
-        status = str(found.status)
-        return Outcome(
-            STATUSES.get(status, Status.FAILED),
-            np.array(found.x),
-            np.array(found.z),
-            found.obj_val + program.offset,
-            found.iterations,
-            f"Clarabel: {status}",
-        )
+        if program.F is None:
+            return solve_quadratic(None, program, settings)
+        if _gram_fills(program.F):
+            return cut(self.attempt(with_diagonal_squares(program), settings), program)
+        return solve_quadratic(_gram(program.F), program, settings)
 
 
-def run(problem: tuple[Any, ...], size: ConicSize, settings: Settings) -> Any:
-    """Clarabel's solution of `(P, q, A, b, cones)`."""
+def solve_quadratic(P: sp.csc_array | None, program: ConicProgram, settings: Settings) -> Outcome:
+    """Solve with `x'Px / 2` as the quadratic term. `P` is symmetric, or its upper triangle."""
     options = clarabel.DefaultSettings()
     options.verbose = False
     options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = settings.tolerance
@@ -59,10 +54,16 @@ def run(problem: tuple[Any, ...], size: ConicSize, settings: Settings) -> Any:
         options.max_iter = settings.iterations
     if settings.seconds is not None:
         options.time_limit = settings.seconds
-    solver = clarabel.DefaultSolver(*problem, options)
-    if sparse_interior_point(size).seconds < _BRIEF_SECONDS:
-        return solver.solve()
-    return _watched(solver, settings)
+    size = ConicSize(program.c.size, program.cones, program.A.nnz + (0 if P is None else P.nnz))
+    P = _zeros(size.variables) if P is None else P
+    solver = clarabel.DefaultSolver(P, program.c, program.A, program.b, _cones(program.cones), options)
+    found = solver.solve() if sparse_interior_point(size).seconds < _BRIEF_SECONDS else _watched(solver, settings)
+    word = str(found.status)
+    status = _STATUSES.get(word, Status.FAILED)
+    if status is Status.UNBOUNDED and program.b.max(initial=0) >= clarabel.get_infinity():
+        return Outcome(Status.FAILED, message=f"Clarabel ignores bounds of {clarabel.get_infinity():g} or more")
+    x, z = np.array(found.x), np.array(found.z)
+    return Outcome(status, x, z, found.obj_val + program.offset, found.iterations, f"Clarabel: {word}")
 
 
 def _watched(solver: Any, settings: Settings) -> Any:
@@ -85,6 +86,21 @@ def _watched(solver: Any, settings: Settings) -> Any:
                     return solving.result()
         finally:
             abandoned.set()
+
+
+def _gram_fills(F: sp.csc_array) -> bool:
+    width = F.shape[1]
+    return width > 100 and min(width**2, np.square(np.bincount(F.indices)).sum()) > 10 * (F.nnz + width)
+
+
+def _gram(F: sp.csc_array) -> sp.csc_array:
+    height, width = F.shape
+    if max(height, width) * width > 10 * F.nnz + 10_000:
+        return (F.T @ F).tocsc()
+    dense = F.toarray()
+    gram = dense.T @ dense
+    column, row = np.nonzero(np.tril(gram))
+    return sp.csc_array((gram[row, column], row, np.searchsorted(column, np.arange(width + 1))), shape=gram.shape)
 
 
 @lru_cache(maxsize=64)

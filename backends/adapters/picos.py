@@ -1,0 +1,211 @@
+"""PICOS, with the installed solver that suits a program's cones, and another where that one breaks down."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.adapters.base import Adapter
+from infsup.backends.adapters.cost import ITERATIONS
+from infsup.backends.adapters.rank import solve_at_full_rank
+from infsup.backends.adapters.solvers import (
+    CVXOPT,
+    ECOS,
+    GUROBI,
+    MOSEK,
+    QICS,
+    Solver,
+    alone_and_quiet,
+    pass_on_interrupt,
+    ticking,
+)
+from infsup.backends.conic import Array, Cones, ConicProgram, ConicSize, Kind
+from infsup.backends.protocol import Cost, Outcome, Settings, Status
+from infsup.backends.rewrites import cut, gathered, unpacking, with_linear_objective, with_nothing_empty
+
+_PREFERRED = (ECOS, CVXOPT, QICS)
+_AFFORDABLE_FALLBACK = Cost(seconds=60, bytes=5e8)
+_MOST_ITERATIONS = 200  # PICOS would allow a million
+_NEARLY = 100  # a stall within this factor of the tolerance is not worth another solve
+_STATUSES = {"feasible": Status.SOLVED, "infeasible": Status.INFEASIBLE, "unbounded": Status.UNBOUNDED}
+_ECOS_INACCURATE, _ECOS_INTERRUPTED = 10, -4
+
+
+class Picos(Adapter):
+    SOLVERS = (*_PREFERRED, MOSEK, GUROBI)
+
+    def __init__(self, solver: Solver | None = None) -> None:
+        self.name = f"picos:{solver.name.lower()}" if solver else "picos"
+        self.solver = solver
+
+    def refusal(self, size: ConicSize) -> str | None:
+        if self.solver:
+            return self.solver.refusal(size, "picos")
+        if self._solvers(size):
+            return None
+        if ECOS.lacking(size):
+            return f"PICOS needs QICS where semidefinite and exponential cones meet; {QICS.remedy}"
+        return f"PICOS needs ECOS for exponential cones; {ECOS.remedy}"
+
+    def cost(self, size: ConicSize) -> Cost:
+        costs = [solver.cost(size) for solver in self._solvers(size) or [QICS]]
+        # PICOS takes cones one at a time, and copies the whole matrix to append each.
+        cones = 2 + sum(run.copies for run in size.cones if run.side > 1)
+        building = cones * (1e-3 + 2e-8 * (size.nonzeros + size.variables)) + 2e-6 * size.nonzeros
+        memory = 2e8 + 600 * size.nonzeros + cones * (3e4 + 100 * size.variables)
+        return Cost(costs[0].seconds + building, max(cost.bytes for cost in costs) + memory)
+
+    def attempt(self, program: ConicProgram, settings: Settings) -> Outcome:
+        linear, search = with_linear_objective(program), _Search(settings)
+        with ticking("PICOS", settings), alone_and_quiet():
+            outcomes = []
+            for solver in self._solvers(program.size):
+                solve = partial(search.run, solver)
+                outcome = solve_at_full_rank(linear, solve) if solver in (CVXOPT, QICS) else solve(linear)
+                outcomes.append((search.error, outcome))
+                if _is_final(outcome, search.error, settings):
+                    return cut(outcome, program)
+        return cut(min(outcomes, key=lambda found: found[0])[1], program)
+
+    def _solvers(self, size: ConicSize) -> list[Solver]:
+        if self.solver:
+            return [self.solver]
+        able = [solver for solver in _PREFERRED if not solver.lacking(size) and solver.installed]
+        return able[:1] + [solver for solver in able[1:] if np.less(solver.cost(size), _AFFORDABLE_FALLBACK).all()]
+
+
+def _is_final(outcome: Outcome, error: float, settings: Settings) -> bool:
+    return outcome.status not in (Status.INACCURATE, Status.FAILED) or error <= _NEARLY * settings.tolerance
+
+
+class _Search:
+    """Solves that share a deadline. `error` is the largest residual of the outcome that `run` last returned."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.started, self.error = settings, time.monotonic(), np.inf
+
+    def run(self, solver: Solver, program: ConicProgram) -> Outcome:
+        model = _Model(with_nothing_empty(program))
+        outcomes = []
+        # Past the accuracy that it can reach, CVXOPT wanders off or raises, and its good iterates are lost.
+        for slack in (1, 1e2, 1e4) if solver is CVXOPT else (1,):
+            try:
+                error, outcome = self._once(solver, model, slack * self.settings.tolerance)
+            except (ArithmeticError, ValueError) as breakdown:
+                error, outcome = np.inf, Outcome(Status.FAILED, message=f"{solver.name}: {breakdown}")
+            stopped = outcome.status not in (Status.INACCURATE, Status.FAILED)
+            if slack > 1 and outcome.status is Status.SOLVED:
+                outcome = replace(outcome, status=Status.INACCURATE)
+            outcomes = [(error, outcome)] if stopped else [*outcomes, (error, outcome)]
+            if stopped or _is_final(outcome, error, self.settings):
+                break
+        self.error, outcome = min(outcomes, key=lambda found: found[0])
+        return cut(outcome, program)
+
+    def _once(self, solver: Solver, model: "_Model", tolerance: float) -> tuple[float, Outcome]:
+        limit, seconds = self.settings.iterations, self.settings.seconds
+        if seconds is not None:
+            seconds = max(seconds - (time.monotonic() - self.started), 1e-9)
+            if solver in (CVXOPT, ECOS):  # they have no clock
+                affordable = seconds * ITERATIONS / solver.cost(model.program.size).seconds
+                limit = int(min(affordable, _MOST_ITERATIONS if limit is None else limit))
+        solution = model.problem.solve(
+            solver=solver.name.lower(),
+            max_iterations=_MOST_ITERATIONS if limit is None else max(limit, 1),
+            timelimit=None if seconds is None or solver in (CVXOPT, ECOS) else int(np.ceil(seconds)),
+            abs_ipm_opt_tol=tolerance,
+            rel_ipm_opt_tol=tolerance,
+            rel_prim_fsb_tol=tolerance,
+            rel_dual_fsb_tol=tolerance,
+        )
+        status, iterations, error, word = _verdict(solution)
+        if status is Status.INACCURATE and limit is not None and iterations >= limit and limit != _MOST_ITERATIONS:
+            status = Status.LIMIT
+        x, z = model.read(solution)
+        objective = float(model.program.c @ x + model.program.offset)
+        error = error if np.isfinite([error, objective, z.sum()]).all() else np.inf
+        return error, Outcome(status, x, z, objective, iterations, f"{solver.name}: {word}")
+
+
+def _verdict(solution: Any) -> tuple[Status, int, float, str]:
+    """Status, iterations, largest residual and the solver's own words. PICOS calls a near miss optimal."""
+    status, info = _STATUSES.get(solution.problemStatus, Status.INACCURATE), solution.info
+    if found := info.get("ecos_sol"):
+        found = found["info"]
+        if found["exitFlag"] == _ECOS_INTERRUPTED:
+            pass_on_interrupt()
+        status = Status.INACCURATE if found["exitFlag"] == _ECOS_INACCURATE else status
+        error = max(found["pres"], found["dres"], found["gap"] / max(1, abs(found["pcost"])))
+        return status, found["iter"], error, found["infostring"]
+    if found := info.get("qics_info"):
+        if found["sol_status"] == "near_optimal":
+            status = Status.INACCURATE
+        if status is Status.INACCURATE and found["exit_status"] == "max_time":
+            status = Status.LIMIT
+        error = max(found["p_feas"], found["d_feas"], found["opt_gap"])
+        return status, found["num_iter"], error, f"{found['sol_status']}, {found['exit_status']}"
+    if found := info.get("cvxopt_sol"):
+        error = np.inf
+        if found["gap"] is not None:
+            gap = found["gap"] / max(1, abs(found["primal objective"]))
+            error = max(found["primal infeasibility"], found["dual infeasibility"], gap)
+        return status, found["iterations"], error, found["status"]
+    return status, 0, np.inf, solution.problemStatus
+
+
+class _Model:
+    """A program with a linear objective as a PICOS problem."""
+
+    def __init__(self, program: ConicProgram) -> None:
+        import picos
+
+        self.program, self.x = program, picos.RealVariable("x", program.c.size)
+        self.problem = picos.Problem(
+            verbosity=-1, primals=None, duals=None, apply_solution=False, cvxopt_kktsolver="qr", cvxopt_kktreg=None
+        )
+        self.problem.set_objective("min", self._affine(sp.csr_array(program.c[None]), np.zeros(1)))
+        self.constraints: list[tuple[Cones, Array, Any]] = []
+        A = -program.A.tocsr()
+        for run, rows in gathered(program.cones):
+            for group in np.split(rows, run.copies if run.side > 1 else 1):
+                group = group[::-1] if run.kind is Kind.EXPONENTIAL else group  # PICOS orders that cone backwards
+                constraint = self.problem.add_constraint(self._constraint(run, A[group], program.b[group]))
+                self.constraints.append((run, group, constraint))
+
+    def _affine(self, matrix: sp.csr_array, constant: Array, columns: int = 1) -> Any:
+        import cvxopt
+        import picos
+
+        entries = matrix.tocoo()
+        slope = cvxopt.spmatrix(entries.data, entries.row.astype(int), entries.col.astype(int), matrix.shape, "d")
+        coefficients = {self.x: slope, (): cvxopt.matrix(constant.astype(float))}
+        return picos.expressions.AffineExpression("s", (constant.size // columns, columns), coefficients)
+
+    def _constraint(self, run: Cones, matrix: sp.csr_array, constant: Array) -> Any:
+        import picos
+
+        match run.kind:
+            case Kind.ZERO:
+                return self._affine(matrix, constant) == 0
+            case Kind.NONNEGATIVE:
+                return self._affine(matrix, constant) >= 0
+            case Kind.SECOND_ORDER:
+                return self._affine(matrix, constant) << picos.soc()
+            case Kind.SEMIDEFINITE:
+                U = unpacking(run.side)
+                return self._affine(U @ matrix, U @ constant, run.side) >> 0
+            case Kind.EXPONENTIAL:
+                return self._affine(matrix, constant) << picos.expcone()
+
+    def read(self, solution: Any) -> tuple[Array, Array]:
+        """The solution's point. What is missing becomes NaN."""
+        z = np.full(self.program.b.size, np.nan)
+        for run, rows, constraint in self.constraints:
+            if (found := solution.duals.get(constraint)) is not None:
+                dual = np.ravel(found)
+                z[rows] = unpacking(run.side).T @ dual if run.kind is Kind.SEMIDEFINITE else dual
+        x = solution.primals.get(self.x)
+        return np.full(self.program.c.size, np.nan) if x is None else np.ravel(x), z
