@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
-from infsup.model.affine import Affine
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.model.affine import Affine, Variable
 from infsup.model.errors import Span
-from infsup.model.formulas import Formula
-from infsup.model.operators import Array
+from infsup.model.formulas import AllOf, Constraint, Equality, Formula, Inequality, Semidefinite
+from infsup.model.operators import Array, Explicit, Operator
 
 
 class Spread(StrEnum):
@@ -104,3 +107,35 @@ class Observation:
     data: Array | Counts | None = None
     span: Span | None = None
     data_span: Span | None = None
+
+
+def domain(observation: Observation) -> Formula:
+    """What the signals must satisfy for the scheme to be a distribution. A bounded mean is left to its method."""
+    span = observation.span
+    needs: list[Constraint] = []
+    match observation.scheme:
+        case Poisson(rates, False):
+            needs = [Inequality(-rates, span)]
+        case Bernoulli(chances, False):
+            needs = [Inequality(-chances, span), Inequality(chances - Affine.of(np.ones(chances.shape)), span)]
+        case Discrete(chances, False):
+            rows, categories = chances.size // chances.shape[-1], chances.shape[-1]
+            sums = chances.times(sp.kron(sp.eye_array(rows), np.ones((1, categories)), format="csr"))
+            needs = [
+                Inequality(-chances, span),
+                Equality(_without_rounding(sums - Affine.of(np.ones(rows)), chances), span),
+            ]
+        case Gaussian(noise=Noise(spread, Affine() as value)):
+            needs = [Inequality(-value, span) if spread is Spread.VARIANCES else Semidefinite(value, span)]
+    return AllOf(tuple(needs))
+
+
+def _without_rounding(sums: Affine, chances: Affine) -> Affine:
+    """Chances that sum to one by construction leave rounding, which must not become a constraint."""
+    terms: dict[Variable, Operator] = {}
+    for variable, operator in sums.terms.items():
+        matrix = sp.csr_array(operator.matrix(), copy=True)
+        largest = abs(sp.csr_array(chances.terms[variable].matrix())).max(axis=0).toarray().ravel()
+        matrix.data[np.abs(matrix.data) <= 1e-13 * largest[matrix.indices]] = 0.0
+        terms[variable] = Explicit(matrix)
+    return Affine(sums.shape, terms, np.where(np.abs(sums.constant) > 1e-13, sums.constant, 0.0))

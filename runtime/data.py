@@ -89,7 +89,7 @@ class Sample:
             )
             return tallies.reshape(batch, self.channel.features).astype(float)
         features = self.features()
-        return features[:, 0] if features.shape[1] == 1 else np.asarray(features.sum(axis=1))
+        return np.asarray(features[:, 0] if features.shape[1] == 1 else features.sum(axis=1))
 
     def means(self) -> Array:
         repeats = self.channel.feature_repeats

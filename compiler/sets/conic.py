@@ -1,0 +1,145 @@
+"""The conic view of one convex piece: the model's variables are `centre + units * v`, with v in a `System`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.builder import ProgramBuilder
+from infsup.backends.conic import Array, Cones, Kind
+from infsup.backends.depth import ConeProduct
+from infsup.backends.linear import Linear
+from infsup.backends.protocol import Status
+from infsup.compiler.sets.lowering import Lowering, isolate_atom
+from infsup.compiler.sets.repair import EPSILON, Equation, repair
+from infsup.compiler.sets.system import TOUCHING, System
+from infsup.compiler.sets.units import Pattern, noise_levels
+from infsup.model.affine import Affine, Point, Space, Variable, variables_in
+from infsup.model.errors import SolveError
+from infsup.model.formulas import Hull, Piece, Points, pieces
+
+_RECENTRINGS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class ConicSet:
+    """The variables of `space` come first in `v`. The rest belong to epigraphs."""
+
+    piece: Piece
+    space: Space
+    centre: Array
+    units: Array
+    system: System
+
+    def point(self, v: Array) -> Point:
+        """The model's variables. Atoms are left out, since `v` only bounds them."""
+        values = self.space.point(self.centre + self.units * v)
+        return {variable: value for variable, value in values.items() if not variable.atom}
+
+    def coordinates(self, expression: Affine) -> tuple[sp.csr_array, Array]:
+        """The matrix and the constant that give the expression from `v`."""
+        matrix = sp.csr_array(self.space.matrix(expression))
+        origin = expression.constant + matrix @ self.centre[: self.space.size]
+        scaled = matrix.data * self.units[matrix.indices]
+        return sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=(expression.rows, self.units.size)), origin
+
+
+def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | None = None) -> ConicSet | None:
+    """The view of a piece, or `None` if it is proved empty.
+
+    `expressions` are all that will be asked about; a convex one stands for anything above it. `whitened` is the
+    observations' means in units of their noise, however roughly: it gives unbounded variables their unit.
+    """
+    space = Space(_variables(piece, [*expressions, *([whitened] if whitened else [])]))
+    lowering = Lowering(space, _hull_points)
+    for constraint in piece:
+        lowering.add(constraint)
+    raw = lowering.program.minimise(0.0)
+    G, size = raw.A.tocsr(), raw.c.size
+    powers = np.ones(raw.b.size)
+    for rows, copies in lowering.parabolas:
+        powers[rows][:: (rows.stop - rows.start) // copies] = 2
+    levels = noise_levels(space.matrix(whitened) if whitened else np.zeros((0, 0)), size)
+    sizes = [*(variable.size for variable in space.places), size - space.size]
+    pattern = Pattern(G.tocoo(), ConeProduct(raw.cones), powers, levels, np.repeat(np.arange(len(sizes)), sizes))
+
+    # A set far from the origin looks thin until it is seen from inside, so move there and look again.
+    centre, b, units = np.zeros(size), raw.b, pattern.variable_units(raw.b)
+    for attempt in range(_RECENTRINGS + 1):
+        row_units = pattern.cone_units(b, units)[pattern.product.owners] ** powers
+        system = _scaled(pattern, b, units, np.where(row_units > 0, row_units, 1.0))
+        if system.violation(np.zeros(size)) == 0:
+            break
+        deepest = system.deepest
+        depth = -np.inf if deepest.x is None or deepest.status is Status.INFEASIBLE else deepest.x[-1]
+        if depth < -TOUCHING and deepest.z is not None and _proves_empty(system, deepest.z[:-1]):
+            return None
+        if depth == -np.inf or (attempt == _RECENTRINGS and depth < -10 * TOUCHING):
+            span = next((constraint.span for constraint in piece if constraint.span), None)
+            remedy = "its constraints differ in scale by more than double precision can hold; drop the loosest"
+            raise SolveError("could not decide whether this set is empty", span, remedy)
+        if depth > 0.01 or attempt == _RECENTRINGS:
+            break
+        centre = centre + units * system.inside
+        b = raw.b - G @ centre
+        b[np.abs(b) <= 2 * EPSILON * (np.abs(raw.b) + abs(G) @ np.abs(centre))] = 0.0
+        # What the solver's error leaves of a constant must not pass for the set's width.
+        trusted = np.where(np.abs(b) > TOUCHING * row_units, b, 0.0)
+        units = np.minimum(units, pattern.variable_units(trusted, fallback=units))
+    return ConicSet(piece, space, centre, units, system)
+
+
+def _variables(piece: Piece, expressions: list[Affine]) -> list[Variable]:
+    for constraint in piece:
+        isolated = isolate_atom(constraint)
+        expressions.extend([isolated[0].argument, isolated[1]] if isolated else [constraint.expression])
+    return variables_in(expressions)
+
+
+def _scaled(pattern: Pattern, b: Array, units: Array, row_units: Array) -> System:
+    raw, product = pattern.G, pattern.product
+    G = sp.csr_array((raw.data * units[raw.col] / row_units[raw.row], (raw.row, raw.col)), shape=raw.shape)
+    if not (is_bound := pattern.powers == 2).any():
+        return System(G, b / row_units, product)
+    # |x|^2 <= t  is  |(x, (t - 1) / 2)| <= (t + 1) / 2, so each bounding row is halved and taken twice.
+    sources = np.repeat(np.arange(b.size), 1 + is_bound)
+    halves = np.where(is_bound, 0.5, 1.0)[sources]
+    signs = np.where(np.diff(sources, prepend=-1) > 0, 0.5, -0.5) * is_bound[sources]
+    runs, cone_starts = [], np.cumsum(product.widths) - product.widths
+    is_parabola, first = is_bound[cone_starts], 0
+    for run in product.cones:
+        marks = is_parabola[first : first + run.copies]
+        first += run.copies
+        for part in np.split(marks, np.flatnonzero(np.diff(marks)) + 1):
+            runs.append(
+                Cones(Kind.SECOND_ORDER, run.side + 1, part.size) if part[0] else run._replace(copies=part.size)
+            )
+    widened = sp.diags_array(halves) @ G[sources]
+    return System(widened.tocsr(), (b / row_units)[sources] * halves + signs, ConeProduct(tuple(runs)))
+
+
+def _proves_empty(system: System, multipliers: Array) -> bool:
+    """Farkas: G'z = 0 and b'z < 0."""
+    nothing = np.zeros(system.size)
+    equation = Equation(system, multipliers, nothing, nothing + 1e-3 * np.abs(multipliers).max())
+    (repaired,), step = repair([equation], has_rays=True)
+    is_exact = equation.excess(repaired, equation.residual(repaired, step)) <= 1
+    return bool(is_exact and system.b @ repaired < -1e-10 * np.abs(repaired).sum())
+
+
+def _hull_points(program: ProgramBuilder, hull: Hull) -> Linear:
+    """The sum, over the pieces, of a point in a share of each."""
+    formula, element = hull.formula, hull.element
+    if isinstance(formula, Points) and formula.expression is element:
+        origins, views = formula.points, []
+    else:
+        views = [view for piece in pieces(formula) if (view := conic_set(piece, [element]))]
+        origins = np.array([view.coordinates(element)[1] for view in views]).reshape(len(views), element.rows)
+    shares = program.variable(len(origins), nonnegative=True)
+    program.zero(shares.sum() - 1)
+    middle = origins.mean(axis=0) if len(origins) else np.zeros(element.rows)
+    points = (origins - middle).T @ shares + middle
+    for index, view in enumerate(views):
+        points = points + view.coordinates(element)[0] @ view.system.member(program, shares[index])
+    return points

@@ -1,0 +1,38 @@
+"""The shortest d with M'd = r, or the shortest of those that come closest, for many r and a sparse M of any rank."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.conic import Array
+
+_DENSE_WORK = 3e7  # rows times columns squared
+_RANK_CUT = 1e-13
+
+
+class LeastNorm:
+    """Callers refine: they apply the answer, recompute the residual, and ask again."""
+
+    def __init__(self, M: sp.sparray) -> None:
+        self._matrix = M = sp.csc_array(M)
+        rows, columns = M.shape
+        lengths = np.sqrt(np.bincount(np.repeat(np.arange(columns), np.diff(M.indptr)), M.data**2, columns))
+        self._scales = np.divide(1.0, lengths, out=np.zeros(columns), where=lengths > 0)
+        if rows * columns * min(rows, columns) <= max(_DENSE_WORK, 30 * M.nnz * min(rows, columns)):
+            self._inverse = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
+            return
+        from scipy.sparse.linalg import splu
+
+        # Unlike the normal equations, this system stays sparse beside a dense row and does not square the condition.
+        self._inverse = None
+        scaled = M @ sp.diags_array(self._scales)
+        system = sp.block_array([[1e-7 * sp.eye_array(rows), scaled], [scaled.T, -1e-14 * sp.eye_array(columns)]])
+        self._factors = splu(system.tocsc())
+
+    def __reduce__(self) -> tuple[type, tuple[sp.sparray]]:
+        return LeastNorm, (self._matrix,)  # sparse factors do not pickle
+
+    def __call__(self, r: Array) -> Array:
+        if self._inverse is not None:
+            return np.asarray(self._inverse @ (self._scales * r))
+        rows = self._matrix.shape[0]
+        return np.asarray(self._factors.solve(np.concatenate([np.zeros(rows), self._scales * r]))[:rows])
