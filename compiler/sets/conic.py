@@ -10,7 +10,6 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Cones, Kind
 from infsup.backends.depth import ConeProduct
 from infsup.backends.linear import Linear
-from infsup.backends.protocol import Status
 from infsup.compiler.sets.lowering import Lowering, isolate_atom
 from infsup.compiler.sets.repair import EPSILON, Equation, repair
 from infsup.compiler.sets.system import TOUCHING, System
@@ -68,25 +67,27 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
     centre, b, units = np.zeros(size), raw.b, pattern.variable_units(raw.b)
     for attempt in range(_RECENTRINGS + 1):
         row_units = pattern.cone_units(b, units)[pattern.product.owners] ** powers
-        system = _scaled(pattern, b, units, np.where(row_units > 0, row_units, 1.0))
-        if system.violation(np.zeros(size)) == 0:
+        row_units[row_units == 0] = 1.0
+        system = _scaled(pattern, b, units, row_units)
+        if system.violation(np.zeros(size)) <= (1e-12 if attempt else 0.0):
             break
-        deepest = system.deepest
-        depth = -np.inf if deepest.x is None or deepest.status is Status.INFEASIBLE else deepest.x[-1]
-        if depth < -TOUCHING and deepest.z is not None and _proves_empty(system, deepest.z[:-1]):
+        depth, refutation = _search(system)
+        sizes = np.abs(raw.b) + abs(G) @ np.abs(centre)
+        if refutation is not None and _proves_empty(system, refutation, sizes / row_units):
             return None
-        if depth == -np.inf or (attempt == _RECENTRINGS and depth < -10 * TOUCHING):
+        if attempt == _RECENTRINGS and depth < -10 * TOUCHING:
             span = next((constraint.span for constraint in piece if constraint.span), None)
             remedy = "its constraints differ in scale by more than double precision can hold; drop the loosest"
             raise SolveError("could not decide whether this set is empty", span, remedy)
-        if depth > 0.01 or attempt == _RECENTRINGS:
+        if attempt == _RECENTRINGS or (depth > 0.01 and not b[pattern.product.is_zero[pattern.product.owners]].any()):
             break
         centre = centre + units * system.inside
         b = raw.b - G @ centre
         b[np.abs(b) <= 2 * EPSILON * (np.abs(raw.b) + abs(G) @ np.abs(centre))] = 0.0
         # What the solver's error leaves of a constant must not pass for the set's width.
         trusted = np.where(np.abs(b) > TOUCHING * row_units, b, 0.0)
-        units = np.minimum(units, pattern.variable_units(trusted, fallback=units))
+        finer = pattern.variable_units(trusted, fallback=units)
+        units = np.where(finer < units / 20, finer, units)
     return ConicSet(piece, space, centre, units, system)
 
 
@@ -119,13 +120,26 @@ def _scaled(pattern: Pattern, b: Array, units: Array, row_units: Array) -> Syste
     return System(widened.tocsr(), (b / row_units)[sources] * halves + signs, ConeProduct(tuple(runs)))
 
 
-def _proves_empty(system: System, multipliers: Array) -> bool:
-    """Farkas: G'z = 0 and b'z < 0."""
+def _search(system: System) -> tuple[float, Array | None]:
+    """The depth of the deepest point found, and where there is none to speak of, multipliers that may refute it."""
+    is_equality = system.product.is_zero[system.product.owners]
+    misses = (system.b - system.G @ system.on_equalities(np.zeros(system.size))) * is_equality
+    # A solver can "satisfy" conflicting equalities with a point so large that the conflict is lost in rounding.
+    if np.abs(misses).max() > 1e-3 * TOUCHING:
+        return -np.inf, -misses
+    depth = system.product.depth(system.b - system.G @ system.inside).min(initial=1.0)
+    if depth > TOUCHING or system.deepest.z is None:
+        return float(depth), None
+    return float(depth), system.deepest.z[:-1]
+
+
+def _proves_empty(system: System, multipliers: Array, sizes: Array) -> bool:
+    """Farkas: G'z = 0 and b'z < 0, by more than the rounding in constants of these sizes."""
     nothing = np.zeros(system.size)
     equation = Equation(system, multipliers, nothing, nothing + 1e-3 * np.abs(multipliers).max())
     (repaired,), step = repair([equation], has_rays=True)
     is_exact = equation.excess(repaired, equation.residual(repaired, step)) <= 1
-    return bool(is_exact and system.b @ repaired < -1e-10 * np.abs(repaired).sum())
+    return bool(is_exact and system.b @ repaired < -1e-12 * sizes.max(initial=1.0) * np.abs(repaired).sum())
 
 
 def _hull_points(program: ProgramBuilder, hull: Hull) -> Linear:

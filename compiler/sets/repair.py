@@ -52,7 +52,7 @@ def repair(equations: Sequence[Equation], parameters: int = 0, has_rays: bool = 
     step = np.zeros(parameters)
     found = [e.system.product.pushed_inside(e.multipliers, dual=True) for e in equations]
     best, absorber = (np.inf, found, step), None
-    for _ in range(_ROUNDS):
+    for attempt in range(_ROUNDS):
         residuals = [e.residual(z, step) for e, z in zip(equations, found, strict=True)]
         excess = max(e.excess(z, r) for e, z, r in zip(equations, found, residuals, strict=True))
         has_stalled = excess > best[0] / 2
@@ -71,7 +71,7 @@ def repair(equations: Sequence[Equation], parameters: int = 0, has_rays: bool = 
         *changes, change = np.split(absorber(np.concatenate(residuals)), np.cumsum([m.shape[1] for m in moves]))
         step = step + change
         found = [
-            _rays_restored(e.system, z + move @ change, rays)
+            _rays_restored(e.system, z + move @ change, rays, 1.0 if attempt < 2 else 16.0)
             for e, z, move, change, rays in zip(equations, found, moves, changes, is_ray, strict=True)
         ]
     _, found, step = best
@@ -94,8 +94,11 @@ def _moves(equation: Equation, multipliers: Array, residual: Array, is_ray: Arra
     return sp.hstack([moves, sp.csr_array((stretches, places), shape=(multipliers.size, is_curved.sum()))], "csr")
 
 
-def _rays_restored(system: System, multipliers: Array, is_ray: Array) -> Array:
-    return np.where(is_ray[system.product.owners], system.product.pushed_inside(multipliers, dual=True), multipliers)
+def _rays_restored(system: System, multipliers: Array, is_ray: Array, overshoot: float) -> Array:
+    """Overshooting in a curved cone leaves room for the next correction."""
+    product = system.product
+    push = product.pushed_inside(multipliers, dual=True) - multipliers
+    return np.asarray(multipliers + push * (is_ray * np.where(product.widths > 1, overshoot, 1.0))[product.owners])
 
 
 def _rebalanced(system: System, multipliers: Array) -> Array:

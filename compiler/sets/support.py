@@ -46,7 +46,7 @@ class Support:
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """The values `origin + matrix @ v` of an expression. Programs are best scaled where those that matter are near 1."""
+    """The values `origin + matrix @ v` of an expression. Scale it so that the values that matter are near 1."""
 
     view: ConicSet
     matrix: sp.csr_array

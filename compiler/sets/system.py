@@ -72,14 +72,14 @@ class System:
     @cached_property
     def inside(self) -> Array:
         """A point in the relative interior, as far as a solver can find one."""
-        origin = np.zeros(self.size)
-        if self.violation(origin) == 0 and self.product.depth(self.b).min(initial=1.0) > 1e-3:
-            return origin
-        return origin if self.deepest.x is None else self._on_equalities(self.deepest.x[:-1])
+        nearest = self.on_equalities(np.zeros(self.size))
+        if self.product.depth(self.b - self.G @ nearest).min(initial=1.0) > 1e-3 or self.deepest.x is None:
+            return nearest
+        return self.on_equalities(self.deepest.x[:-1])
 
     def pulled_inside(self, point: Array) -> Array | None:
         """A point of the set near a solver's nearly feasible one, or `None` if there is no proof of one."""
-        point = self._on_equalities(point)
+        point = self.on_equalities(point)
         depths = self.product.depth(self.b - self.G @ point)
         if (depths < 0).any():
             room = self.product.depth(self.b - self.G @ self.inside)
@@ -93,7 +93,7 @@ class System:
         rows = np.flatnonzero(self.product.is_zero[self.product.owners])
         return self.G[rows], self.b[rows], LeastNorm(self.G[rows].T)
 
-    def _on_equalities(self, point: Array) -> Array:
+    def on_equalities(self, point: Array) -> Array:
         if self.product.is_zero.any():
             G, b, correction = self._equalities
             for _ in range(2):

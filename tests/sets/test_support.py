@@ -57,14 +57,23 @@ SETS = {
     "cube": (lambda x: [at_most(x, 1), at_most(-x, 0)], lambda w: np.maximum(w, 0).sum()),
     "flat cube": (lambda x: [at_most(x, 1), at_most(-x, -1)], np.sum),
     "simplex": (lambda x: [at_most(-x, 0), Equality(total(x) - Affine.of(np.ones(1)))], np.max),
-    "squares": (lambda x: [at_most(total(SumSquares(x.reshaped((N, 1))).expression()), 4)], lambda w: 2 * np.linalg.norm(w)),
+    "squares": (
+        lambda x: [at_most(total(SumSquares(x.reshaped((N, 1))).expression()), 4)],
+        lambda w: 2 * np.linalg.norm(w),
+    ),
     "max": (lambda x: [at_most(Maximum(row(x)).expression(), 1), at_most(-x, 1)], lambda w: np.abs(w).sum()),
-    "spectral": (lambda x: [at_most(SpectralNorm(square(x)).expression(), 1)], lambda w: np.linalg.norm(w.reshape(2, 2), "nuc")),
-    "nuclear": (lambda x: [at_most(NuclearNorm(square(x)).expression(), 1)], lambda w: np.linalg.norm(w.reshape(2, 2), 2)),
+    "spectral": (
+        lambda x: [at_most(SpectralNorm(square(x)).expression(), 1)],
+        lambda w: np.linalg.norm(w.reshape(2, 2), "nuc"),
+    ),
+    "nuclear": (
+        lambda x: [at_most(NuclearNorm(square(x)).expression(), 1)],
+        lambda w: np.linalg.norm(w.reshape(2, 2), 2),
+    ),
     "density": (density, lambda w: np.linalg.eigvalsh(w.reshape(2, 2) + w.reshape(2, 2).T)[-1] / 2),
     "polytope": (hull_of_points, lambda w: (CORNERS @ w).max()),
     "capsule": (hull_of_balls, lambda w: (CORNERS[:2] @ w).max() + np.linalg.norm(w)),
-}  # fmt: skip
+}
 UNITS = [(1.0, 0.0), (1e-9, 0.0), (1e9, 0.0), (np.array([1e-9, 1, 1e9, 1e3]), 0.0), (1.0, 1e6)]
 
 
