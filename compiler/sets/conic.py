@@ -10,6 +10,7 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Cones, Kind
 from infsup.backends.depth import ConeProduct
 from infsup.backends.linear import Linear
+from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.compiler.sets.lowering import Lowering, isolate_atom
 from infsup.compiler.sets.repair import EPSILON, Equation, repair
 from infsup.compiler.sets.system import TOUCHING, System
@@ -63,32 +64,52 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
     sizes = [*(variable.size for variable in space.places), size - space.size]
     pattern = Pattern(G.tocoo(), ConeProduct(raw.cones), powers, levels, np.repeat(np.arange(len(sizes)), sizes))
 
-    # A set far from the origin looks thin until it is seen from inside, so move there and look again.
+    # A set far from the origin looks thin until it is seen from close by, so move there and look again.
     centre, b, units = np.zeros(size), raw.b, pattern.variable_units(raw.b)
+    is_equality = pattern.product.is_zero[pattern.product.owners]
     for attempt in range(_RECENTRINGS + 1):
         row_units = pattern.cone_units(b, units)[pattern.product.owners] ** powers
         row_units[row_units == 0] = 1.0
-        system = _scaled(pattern, b, units, row_units)
-        if system.violation(np.zeros(size)) <= (1e-12 if attempt else 0.0):
-            break
-        depth, refutation = _search(system)
-        sizes = np.abs(raw.b) + abs(G) @ np.abs(centre)
-        if refutation is not None and _proves_empty(system, refutation, sizes / row_units):
-            return None
-        if attempt == _RECENTRINGS and depth < -10 * TOUCHING:
-            span = next((constraint.span for constraint in piece if constraint.span), None)
-            remedy = "its constraints differ in scale by more than double precision can hold; drop the loosest"
-            raise SolveError("could not decide whether this set is empty", span, remedy)
-        if attempt == _RECENTRINGS or (depth > 0.01 and not b[pattern.product.is_zero[pattern.product.owners]].any()):
-            break
-        centre = centre + units * system.inside
-        b = raw.b - G @ centre
-        b[np.abs(b) <= 2 * EPSILON * (np.abs(raw.b) + abs(G) @ np.abs(centre))] = 0.0
-        # What the solver's error leaves of a constant must not pass for the set's width.
-        trusted = np.where(np.abs(b) > TOUCHING * row_units, b, 0.0)
+        entries = pattern.G.data * units[pattern.G.col] / row_units[pattern.G.row]
+        scaled = System(sp.csr_array((entries, pattern.G.coords), shape=G.shape), b / row_units, pattern.product)
+        system = _with_true_cones(scaled, powers == 2)
+        holds_origin = system.violation(np.zeros(size)) <= (1e-12 if attempt else 0.0)
+        may_be_far = not attempt and (not holds_origin or (units > 100 * levels).any())
+        move, error = _common_shift(scaled) if may_be_far else None, 0.0
+        if move is None:
+            if holds_origin:
+                break
+            depth, refutation = _search(system)
+            sizes = np.abs(raw.b) + abs(G) @ np.abs(centre)
+            if refutation is not None and _proves_empty(system, refutation, sizes / row_units):
+                return None
+            if attempt == _RECENTRINGS and depth < -10 * TOUCHING:
+                span = next((constraint.span for constraint in piece if constraint.span), None)
+                remedy = "its constraints differ in scale by more than double precision can hold; drop the loosest"
+                raise SolveError("could not decide whether this set is empty", span, remedy)
+            if attempt == _RECENTRINGS or (depth > 0.01 and not b[is_equality].any()):
+                break
+            move, error = system.inside, TOUCHING
+        centre = centre + units * move
+        b, sizes = raw.b - G @ centre, np.abs(raw.b) + abs(G) @ np.abs(centre)
+        b[np.abs(b) <= 2 * EPSILON * sizes] = 0.0
+        # What rounding or the solver's error leaves of a constant must not pass for the set's width.
+        trusted = np.where(np.abs(b) > np.maximum(error * row_units, 1e3 * EPSILON * sizes), b, 0.0) * ~is_equality
         finer = pattern.variable_units(trusted, fallback=units)
         units = np.where(finer < units / 20, finer, units)
     return ConicSet(piece, space, centre, units, system)
+
+
+def _common_shift(system: System) -> Array | None:
+    """A point where all the constraints nearly meet, if there is one. A solver would wander off along rays."""
+    lengths = np.sqrt(system.G.power(2).sum(axis=1))
+    if not (farthest := np.divide(np.abs(system.b), lengths, out=np.zeros(lengths.size), where=lengths > 0)).any():
+        return None
+    fit, shift = LeastNorm(system.transposed), np.zeros(system.size)
+    for _ in range(2):
+        shift = shift + fit(system.b - system.G @ shift)
+    misses = np.abs(system.b - system.G @ shift)
+    return shift if (misses <= 1e-3 * np.where(lengths > 0, farthest.max() * lengths, 1.0)).all() else None
 
 
 def _variables(piece: Piece, expressions: list[Affine]) -> list[Variable]:
@@ -98,11 +119,11 @@ def _variables(piece: Piece, expressions: list[Affine]) -> list[Variable]:
     return variables_in(expressions)
 
 
-def _scaled(pattern: Pattern, b: Array, units: Array, row_units: Array) -> System:
-    raw, product = pattern.G, pattern.product
-    G = sp.csr_array((raw.data * units[raw.col] / row_units[raw.row], (raw.row, raw.col)), shape=raw.shape)
-    if not (is_bound := pattern.powers == 2).any():
-        return System(G, b / row_units, product)
+def _with_true_cones(system: System, is_bound: Array) -> System:
+    """Turn each parabola, whose bounding rows are marked, into a second-order cone."""
+    G, b, product = system.G, system.b, system.product
+    if not is_bound.any():
+        return system
     # |x|^2 <= t  is  |(x, (t - 1) / 2)| <= (t + 1) / 2, so each bounding row is halved and taken twice.
     sources = np.repeat(np.arange(b.size), 1 + is_bound)
     halves = np.where(is_bound, 0.5, 1.0)[sources]
@@ -117,7 +138,7 @@ def _scaled(pattern: Pattern, b: Array, units: Array, row_units: Array) -> Syste
                 Cones(Kind.SECOND_ORDER, run.side + 1, part.size) if part[0] else run._replace(copies=part.size)
             )
     widened = sp.diags_array(halves) @ G[sources]
-    return System(widened.tocsr(), (b / row_units)[sources] * halves + signs, ConeProduct(tuple(runs)))
+    return System(widened.tocsr(), b[sources] * halves + signs, ConeProduct(tuple(runs)))
 
 
 def _search(system: System) -> tuple[float, Array | None]:

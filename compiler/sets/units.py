@@ -38,12 +38,15 @@ class Pattern:
         constants = self.product.largest(np.abs(b) ** (1 / self.powers))[owners] ** self.powers
         is_alone = np.bincount(G.row, minlength=b.size) == 1
         is_two_sided = (self.product.widths > 1)[owners] & (self.powers == 1)
-        suggested = self._reach(constants)
+        sides = [is_two_sided[G.row] | (sign * G.data > 0) for sign in (1, -1)]
+        # The farther side counts, since the origin may happen to lie next to a face.
+        reaches = np.array([self._reach(constants, side) for side in sides])
+        suggested = np.where(np.isfinite(reaches).all(axis=0), reaches.max(axis=0), reaches.min(axis=0))
 
         # Only a variable that stands alone in its rows, or in a cone with as many rows as variables, is truly bounded.
         in_cone = sp.csr_array((np.ones(G.nnz), (owners[G.row], G.col)), shape=(self.product.widths.size, G.shape[1]))
         is_firm = is_alone | (is_two_sided & (self.product.widths > np.diff(in_cone.indptr))[owners])
-        above, below = (self._reach(constants * is_firm, is_two_sided[G.row] | (sign * G.data > 0)) for sign in (1, -1))
+        above, below = (self._reach(constants * is_firm, side) for side in sides)
         touching = [
             np.bincount(G.col, is_alone[G.row] & (b[G.row] == 0) & (s * G.data > 0), G.shape[1]) for s in (1, -1)
         ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.compiler.sets.conic import conic_set
@@ -146,3 +147,23 @@ def test_the_dual_solution_is_the_hardest_point():
     support = image.support(program, np.array([1.0, -1, 2, -2]))
     outcome = precise()(program.minimise(support.bound / 2))
     assert image.at(support.hardest(outcome, 0.5)) == pytest.approx([5, 0, 5, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_polyhedra_agree_with_a_linear_program(seed):
+    """Most of them are unbounded, and many are empty or flat."""
+    rng = np.random.default_rng(seed)
+    n, m, k = rng.integers(1, 7), rng.integers(1, 9), rng.integers(0, 2)
+    G = rng.integers(-2, 3, (m, n)) * 1.0 if seed % 2 else rng.standard_normal((m, n))
+    h, E, f = rng.integers(-1, 4, m) * 1.0, rng.integers(-1, 2, (k, n)) * 1.0, rng.integers(-1, 2, k) * 1.0
+    unit = 10.0 ** rng.integers(-9, 9, n) if seed % 3 == 0 else np.ones(n)
+    x = (Affine.over(Variable("x", n)) - Affine.of(1e6 * (seed % 5 == 0) * unit)).scaled(1 / unit)
+    weights = G.T @ rng.integers(0, 3, m) if seed % 4 else rng.standard_normal(n)
+    reference = linprog(-weights, G, h, E, f, bounds=(None, None), options={"presolve": False})
+
+    view = conic_set((Inequality(x.times(G) - Affine.of(h)), Equality(x.times(E) - Affine.of(f))), [x], x)
+
+    assert (view is None) == (reference.status == 2)
+    if view:
+        exact = np.inf if reference.status == 3 else -reference.fun
+        assert exact - 1e-7 <= Image.of(view, x).maximise(weights)[0].value <= exact + 1e-5 * (1 + abs(exact))
