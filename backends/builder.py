@@ -74,7 +74,7 @@ class ProgramBuilder:
 
     def exponential(self, x: Operand, y: Operand, z: Operand) -> slice:
         """`y * exp(x / y) <= z`, entry by entry."""
-        count = max(Linear.of(part).size for part in (x, y, z))
+        count = next((size for size in (Linear.of(part).size for part in (x, y, z)) if size != 1), 1)
         slack = side_by_side(count, *(Linear.of(part, count) for part in (x, y, z)))
         return self.in_cones(slack, Cones(Kind.EXPONENTIAL, 3, count))
 

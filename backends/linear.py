@@ -57,7 +57,8 @@ class Linear:
 
     def scatter(self, places: Array, size: int) -> Linear:
         """A vector of `size` entries, where entry `i` of this one is added at `places[i]`."""
-        return Linear(places[self.rows], self.columns, self.values, np.bincount(places, self.constant, size))
+        constant = np.bincount(places, self.constant, size).astype(float, copy=False)  # of no places, it is integer
+        return Linear(places[self.rows], self.columns, self.values, constant)
 
     def __add__(self, other: Operand) -> Linear:
         other = Linear.of(other)
@@ -96,6 +97,8 @@ class Linear:
     def __rmatmul__(self, left: Array | sp.sparray) -> Linear:
         """A matrix times this vector; a vector on the left gives the inner product."""
         if left.ndim == 1:
+            if left.size != self.size:
+                raise ValueError(f"no inner product of {left.size} entries with {self.size}")
             return (self * left).sum()
         constant = left @ self.constant
         if self.rows.size == self.size and np.array_equal(self.rows, np.arange(self.size)):
@@ -143,7 +146,7 @@ def side_by_side(height: int, *operands: Operand) -> Linear:
 
 
 def transpose(matrix: Linear, height: int) -> Linear:
-    return matrix.scatter(np.arange(matrix.size).reshape(-1, height).T.ravel(), matrix.size)
+    return matrix.scatter(np.arange(matrix.size).reshape(-1, max(height, 1)).T.ravel(), matrix.size)
 
 
 def diagonal(entries: Operand, side: int) -> Linear:
