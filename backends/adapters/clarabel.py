@@ -15,11 +15,11 @@ from infsup.backends.conic import Cones, ConicProgram, ConicSize, Kind
 from infsup.backends.protocol import Cost, Outcome, Progress, Settings, Status
 from infsup.backends.rewrites import cut, with_diagonal_squares
 
+_STALLS = ("InsufficientProgress", "NumericalError")
 _STATUSES = {
     "Solved": Status.SOLVED,
     "AlmostSolved": Status.INACCURATE,
-    "InsufficientProgress": Status.INACCURATE,
-    "NumericalError": Status.INACCURATE,
+    **dict.fromkeys(_STALLS, Status.INACCURATE),
     "MaxIterations": Status.LIMIT,
     "MaxTime": Status.LIMIT,
     "PrimalInfeasible": Status.INFEASIBLE,
@@ -56,14 +56,31 @@ def solve_quadratic(P: sp.csc_array | None, program: ConicProgram, settings: Set
         options.time_limit = settings.seconds
     size = ConicSize(program.c.size, program.cones, program.A.nnz + (0 if P is None else P.nnz))
     P = _zeros(size.variables) if P is None else P
-    solver = clarabel.DefaultSolver(P, program.c, program.A, program.b, _cones(program.cones), options)
-    found = solver.solve() if sparse_interior_point(size).seconds < _BRIEF_SECONDS else _watched(solver, settings)
+    brief = sparse_interior_point(size).seconds < _BRIEF_SECONDS
+
+    def solve() -> Any:
+        solver = clarabel.DefaultSolver(P, program.c, program.A, program.b, _cones(program.cones), options)
+        return solver.solve() if brief else _watched(solver, settings)
+
+    found = solve()
+    if str(found.status) in _STALLS:
+        # Dependent columns can break the very first factorisation. Refinement undoes the larger shift.
+        options.static_regularization_constant, options.max_step_fraction = 1e-6, 0.9
+        options.time_limit = max(options.time_limit - found.solve_time, 0)
+        found = min(found, solve(), key=_shortfall)
     word = str(found.status)
     status = _STATUSES.get(word, Status.FAILED)
     if status is Status.UNBOUNDED and program.b.max(initial=0) >= clarabel.get_infinity():
         return Outcome(Status.FAILED, message=f"Clarabel ignores bounds of {clarabel.get_infinity():g} or more")
     x, z = np.array(found.x), np.array(found.z)
     return Outcome(status, x, z, found.obj_val + program.offset, found.iterations, f"Clarabel: {word}")
+
+
+def _shortfall(found: Any) -> float:
+    if _STATUSES.get(str(found.status)) in (Status.SOLVED, Status.INFEASIBLE, Status.UNBOUNDED):
+        return 0.0
+    gap = abs(found.obj_val - found.obj_val_dual) / max(1, abs(found.obj_val))
+    return float(np.nan_to_num(found.r_prim + found.r_dual + gap, nan=np.inf))
 
 
 def _watched(solver: Any, settings: Settings) -> Any:

@@ -1,6 +1,7 @@
 """CVXPY, with Clarabel or another solver behind it."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,10 +11,11 @@ import scipy.sparse as sp
 from infsup.backends.adapters import solvers
 from infsup.backends.adapters.base import Adapter
 from infsup.backends.adapters.clarabel import solve_quadratic
+from infsup.backends.adapters.rank import solve_at_full_rank
 from infsup.backends.adapters.solvers import Solver, alone_and_quiet, pass_on_interrupt, ticking
 from infsup.backends.conic import Array, Cones, ConicProgram, ConicSize, Kind
 from infsup.backends.protocol import Cost, Outcome, Settings, Status
-from infsup.backends.rewrites import cut, gathered, unpacking, with_nothing_empty
+from infsup.backends.rewrites import cut, gathered, unpacking, with_linear_objective, with_nothing_empty
 
 _STATUSES = {
     "optimal": Status.SOLVED,
@@ -54,6 +56,11 @@ class Cvxpy(Adapter):
         return Cost(seconds + 2e-3 * (1 + constraints) + 1e-6 * size.nonzeros, memory + 1e8 + 400 * size.nonzeros)
 
     def attempt(self, program: ConicProgram, settings: Settings) -> Outcome:
+        if not self.solver.needs_full_rank:
+            return self._run(program, settings)
+        return cut(solve_at_full_rank(with_linear_objective(program), partial(self._run, settings=settings)), program)
+
+    def _run(self, program: ConicProgram, settings: Settings) -> Outcome:
         # `Problem.solve` is taken in its three documented steps, since whole it drops the point of a stalled solve.
         options = self._options(settings)
         with alone_and_quiet():

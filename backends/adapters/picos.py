@@ -30,6 +30,8 @@ _PREFERRED = (ECOS, CVXOPT, QICS)
 _AFFORDABLE_FALLBACK = Cost(seconds=60, bytes=5e8)
 _MOST_ITERATIONS = 200  # PICOS would allow a million
 _NEARLY = 100  # a stall within this factor of the tolerance is not worth another solve
+_FEW_ROWS = 1500
+_STALLS = (Status.INACCURATE, Status.FAILED)
 _STATUSES = {"feasible": Status.SOLVED, "infeasible": Status.INFEASIBLE, "unbounded": Status.UNBOUNDED}
 _ECOS_INACCURATE, _ECOS_INTERRUPTED = 10, -4
 
@@ -61,14 +63,15 @@ class Picos(Adapter):
     def attempt(self, program: ConicProgram, settings: Settings) -> Outcome:
         linear, search = with_linear_objective(program), _Search(settings)
         with ticking("PICOS", settings), alone_and_quiet():
-            outcomes = []
+            best = Outcome(Status.FAILED)
             for solver in self._solvers(program.size):
-                solve = partial(search.run, solver)
-                outcome = solve_at_full_rank(linear, solve) if solver in (CVXOPT, QICS) else solve(linear)
-                outcomes.append((search.error, outcome))
-                if _is_final(outcome, search.error, settings):
-                    return cut(outcome, program)
-        return cut(min(outcomes, key=lambda found: found[0])[1], program)
+                before, solve = search.error, partial(search.run, solver)
+                outcome = solve_at_full_rank(linear, solve) if solver.needs_full_rank else solve(linear)
+                if search.error < before or outcome.status not in _STALLS or best.status is Status.FAILED:
+                    best = outcome
+                if search.finished or best.status not in _STALLS:
+                    break
+        return cut(best, program)
 
     def _solvers(self, size: ConicSize) -> list[Solver]:
         if self.solver:
@@ -77,41 +80,39 @@ class Picos(Adapter):
         return able[:1] + [solver for solver in able[1:] if np.less(solver.cost(size), _AFFORDABLE_FALLBACK).all()]
 
 
-def _is_final(outcome: Outcome, error: float, settings: Settings) -> bool:
-    return outcome.status not in (Status.INACCURATE, Status.FAILED) or error <= _NEARLY * settings.tolerance
-
-
 class _Search:
-    """Solves that share a deadline. `error` is the largest residual of the outcome that `run` last returned."""
+    """Solves of one program that share a deadline. `error` is the least that any has left of its largest residual."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.started, self.error = settings, time.monotonic(), np.inf
+        self.settings, self.started, self.error, self.finished = settings, time.monotonic(), np.inf, False
 
     def run(self, solver: Solver, program: ConicProgram) -> Outcome:
         model = _Model(with_nothing_empty(program))
-        outcomes = []
-        # Past the accuracy that it can reach, CVXOPT wanders off or raises, and its good iterates are lost.
-        for slack in (1, 1e2, 1e4) if solver is CVXOPT else (1,):
+        best = Outcome(Status.FAILED)
+        for slack, options in _tactics(solver, program):
             try:
-                error, outcome = self._once(solver, model, slack * self.settings.tolerance)
-            except (ArithmeticError, ValueError) as breakdown:
+                error, outcome = self._once(solver, model, slack * self.settings.tolerance, options)
+            except Exception as breakdown:
                 error, outcome = np.inf, Outcome(Status.FAILED, message=f"{solver.name}: {breakdown}")
-            stopped = outcome.status not in (Status.INACCURATE, Status.FAILED)
-            if slack > 1 and outcome.status is Status.SOLVED:
-                outcome = replace(outcome, status=Status.INACCURATE)
-            outcomes = [(error, outcome)] if stopped else [*outcomes, (error, outcome)]
-            if stopped or _is_final(outcome, error, self.settings):
+            if error < self.error or outcome.status not in _STALLS or best.status is Status.FAILED:
+                best = outcome
+            self.error = min(error, self.error)
+            self.finished = self.error <= _NEARLY * self.settings.tolerance
+            if slack > 1 and best.status is Status.SOLVED:
+                return cut(replace(best, status=Status.INACCURATE), program)
+            if self.finished or best.status not in _STALLS:
                 break
-        self.error, outcome = min(outcomes, key=lambda found: found[0])
-        return cut(outcome, program)
+        return cut(best, program)
 
-    def _once(self, solver: Solver, model: "_Model", tolerance: float) -> tuple[float, Outcome]:
+    def _once(
+        self, solver: Solver, model: "_Model", tolerance: float, options: dict[str, Any]
+    ) -> tuple[float, Outcome]:
         limit, seconds = self.settings.iterations, self.settings.seconds
         if seconds is not None:
             seconds = max(seconds - (time.monotonic() - self.started), 1e-9)
             if solver in (CVXOPT, ECOS):  # they have no clock
                 affordable = seconds * ITERATIONS / solver.cost(model.program.size).seconds
-                limit = int(min(affordable, _MOST_ITERATIONS if limit is None else limit))
+                limit = int(affordable) if affordable < (limit or _MOST_ITERATIONS) else limit
         solution = model.problem.solve(
             solver=solver.name.lower(),
             max_iterations=_MOST_ITERATIONS if limit is None else max(limit, 1),
@@ -120,14 +121,24 @@ class _Search:
             rel_ipm_opt_tol=tolerance,
             rel_prim_fsb_tol=tolerance,
             rel_dual_fsb_tol=tolerance,
+            **options,
         )
         status, iterations, error, word = _verdict(solution)
-        if status is Status.INACCURATE and limit is not None and iterations >= limit and limit != _MOST_ITERATIONS:
+        if status is Status.INACCURATE and limit is not None and iterations >= limit:
             status = Status.LIMIT
         x, z = model.read(solution)
         objective = float(model.program.c @ x + model.program.offset)
         error = error if np.isfinite([error, objective, z.sum()]).all() else np.inf
         return error, Outcome(status, x, z, objective, iterations, f"{solver.name}: {word}")
+
+
+def _tactics(solver: Solver, program: ConicProgram) -> list[tuple[float, dict[str, Any]]]:
+    """The tries that a solver gets: a factor on the tolerance, and options."""
+    if solver is CVXOPT:  # past the accuracy that it can reach it wanders off or raises, and its good iterates are lost
+        return [(1, {}), (1e2, {}), (1e4, {})]
+    if solver is QICS and program.b.size <= _FEW_ROWS:  # steadier on exponential cones, at a dense matrix of rows^2
+        return [(1, {}), (1, {"qics_params": {"use_invhess": False}})]
+    return [(1, {})]
 
 
 def _verdict(solution: Any) -> tuple[Status, int, float, str]:
@@ -191,7 +202,8 @@ class _Model:
             case Kind.ZERO:
                 return self._affine(matrix, constant) == 0
             case Kind.NONNEGATIVE:
-                return self._affine(matrix, constant) >= 0
+                # PICOS loses the multipliers from QICS of a bare `x >= 0`, so that is doubled, and `read` undoes it.
+                return self._affine(2 * matrix, 2 * constant) >= 0
             case Kind.SECOND_ORDER:
                 return self._affine(matrix, constant) << picos.soc()
             case Kind.SEMIDEFINITE:
@@ -205,7 +217,7 @@ class _Model:
         z = np.full(self.program.b.size, np.nan)
         for run, rows, constraint in self.constraints:
             if (found := solution.duals.get(constraint)) is not None:
-                dual = np.ravel(found)
+                dual = np.ravel(found) * (2 if run.kind is Kind.NONNEGATIVE else 1)
                 z[rows] = unpacking(run.side).T @ dual if run.kind is Kind.SEMIDEFINITE else dual
         x = solution.primals.get(self.x)
         return np.full(self.program.c.size, np.nan) if x is None else np.ravel(x), z

@@ -30,6 +30,10 @@ class Solver(NamedTuple):
         return find_spec(self.module) is not None
 
     @property
+    def needs_full_rank(self) -> bool:
+        return self.cost is dense_interior_point
+
+    @property
     def remedy(self) -> str:
         return f"install {self.name} with `pip install {self.package}`"
 
@@ -87,7 +91,8 @@ def ticking(activity: str, settings: Settings) -> Iterator[None]:
         yield
     finally:
         finished.set()
-    ticker.join()
+        if ticker.is_alive():
+            ticker.join()
     if raised:
         raise raised[0]
 
