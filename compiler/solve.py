@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from infsup.backends.conic import ConicProgram
 from infsup.backends.protocol import Backend, Outcome, Progress, Settings, Status, StructuredProgram
 from infsup.backends.registry import find
@@ -12,6 +14,7 @@ from infsup.model.errors import SolveError
 T = TypeVar("T")
 U = TypeVar("U")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+_HUGE = 1e100  # programs are scaled near 1, and the squares of anything larger may overflow
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,17 @@ class Solve:
     mapper: Mapper = map
 
     def __call__(self, program: ConicProgram) -> Outcome:
-        """Whatever the solver says, which may be false."""
-        return self.backend.solve(program, self.settings)
+        """Whatever the solver says, which may be false. Its vectors at least are finite and of the right length."""
+        try:
+            outcome = self.backend.solve(program, self.settings)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a plug-in may break the protocol, and a Rust panic is no `Exception`
+            return Outcome(Status.FAILED, message=repr(error))
+        for vector, like in ((outcome.x, program.c), (outcome.z, program.b)):
+            if vector is not None and not (np.shape(vector) == like.shape and np.abs(vector).max(initial=0) < _HUGE):
+                return Outcome(Status.FAILED, message="its answer is not a vector of finite numbers")
+        return outcome
 
     def point(self, program: ConicProgram) -> Outcome:
         """An outcome that has a point, however poor."""

@@ -1,1 +1,22 @@
-"""Statistical inference with proof."""
+"""Statistical inference with proof: state what is known, observed and wanted, and get a procedure with its risk."""
+
+from infsup.api.inputs import counts
+from infsup.api.model import Model, compile, load
+from infsup.api.result import Result
+from infsup.api.solution import Solution, restore
+from infsup.backends.protocol import Progress
+from infsup.model.errors import InfsupError, ModelError, SolveError
+
+__all__ = [
+    "InfsupError",
+    "Model",
+    "ModelError",
+    "Progress",
+    "Result",
+    "Solution",
+    "SolveError",
+    "compile",
+    "counts",
+    "load",
+    "restore",
+]

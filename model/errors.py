@@ -1,6 +1,7 @@
 """Places in a model's text, and the errors that users see."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,17 @@ class Diagnostic:
 class InfsupError(Exception):
     """The base of every error that infsup raises. It carries one diagnostic or several."""
 
+    solution: Any = None  # where only some targets failed, the results of the others
+
     def __init__(self, message: str, span: Span | None = None, *notes: str) -> None:
         super().__init__(message)
         self.diagnostics: tuple[Diagnostic, ...] = (Diagnostic(message, span, notes),)
+
+    @classmethod
+    def gathering(cls, diagnostics: list[Diagnostic]) -> Self:
+        error = cls(diagnostics[0].message)
+        error.diagnostics = tuple(diagnostics)
+        return error
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.diagnostics))
@@ -74,12 +83,6 @@ class InfsupError(Exception):
 
 class ModelError(InfsupError):
     """The model, the data or the request is wrong, or has no answer."""
-
-    @classmethod
-    def gathering(cls, diagnostics: list[Diagnostic]) -> "ModelError":
-        error = cls(diagnostics[0].message)
-        error.diagnostics = tuple(diagnostics)
-        return error
 
     @property
     def file(self) -> str | None:

@@ -79,3 +79,13 @@ class Guaranteed(Procedure, ABC):
     @property
     def hardest(self) -> tuple[Mapping[str, Array], ...]:
         return self.bound.get().hardest
+
+
+@dataclass(frozen=True, eq=False)
+class Designed:
+    """A target's procedure, the backend that designed it, and how long that took."""
+
+    name: str
+    procedure: Procedure
+    backend: str
+    seconds: float

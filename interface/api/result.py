@@ -1,0 +1,93 @@
+"""One target's result: its procedure's fields, and the fields that data gave."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from infsup.api.inputs import as_data, refuse_unknown
+from infsup.model.errors import ModelError
+from infsup.runtime.data import Sample, check
+from infsup.runtime.procedure import Designed, Procedure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Every result field is an attribute, and so is everything that the procedure exposes, such as `weights`."""
+
+    designed: Designed
+    applied: Mapping[str, Any] = field(default_factory=dict)
+    samples: Mapping[str, Sample] = field(default_factory=dict)
+    refit: Callable[[Mapping[str, Any]], Result] | None = None  # a fit is not a rule: new data need the model
+
+    @property
+    def procedure(self) -> Procedure:
+        return self.designed.procedure
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__dataclass_fields__:
+            raise AttributeError(name)
+        if name in self.applied:
+            return self.applied[name]
+        owner = self.designed if name in ("name", "backend", "seconds") else self.procedure
+        if name in dir(owner):
+            return getattr(owner, name)
+        needs_data = name in ("value", "interval", "accepted", "stopped_at", "alarm") and not self.applied
+        remedy = "; it needs data, so call `apply` or solve with `data=`" if needs_data else ""
+        raise AttributeError(f"the result `{self.designed.name}` has no `{name}`{remedy}")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.field_names(), *dir(self.procedure)})
+
+    def __repr__(self) -> str:
+        from infsup.api.summary import summary
+
+        return summary(self)
+
+    def field_names(self) -> list[str]:
+        return list(dict.fromkeys(["kind", "method", *self.procedure.reported(), *self.applied, "backend", "seconds"]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result fields as strict JSON values."""
+        fields = {name: plain(getattr(self, name)) for name in self.field_names()}
+        return fields | ({"notes": list(self.procedure.notes)} if self.procedure.notes else {})
+
+    def apply(self, /, **data: Any) -> Result:
+        """The result on these data, given by observation name. Each may have a leading batch axis."""
+        channels = {channel.name: channel for channel in self.procedure.channels}
+        refuse_unknown(data, channels, "observation")
+        if self.refit:
+            return self.refit(data)
+        if missing := [name for name in channels if name not in data]:
+            raise ModelError(f"`{self.designed.name}` also needs data for `{missing[0]}`")
+        return self.on({name: check(channels[name], as_data(data[name]), may_be_batch=True) for name in channels})
+
+    def on(self, samples: Mapping[str, Sample]) -> Result:
+        """The same for data that have been checked."""
+        if len({(len(sample), sample.is_batch) for sample in samples.values()}) > 1:
+            sizes = ", ".join(f"`{name}` has {len(sample)}" for name, sample in samples.items())
+            raise ModelError(f"a batch needs the same number of rows for every observation, but {sizes}")
+        fields = self.procedure.apply(samples)
+        if not any(sample.is_batch for sample in samples.values()):
+            fields = {
+                name: rows[0].item() if isinstance(rows[0], np.generic) else rows[0] for name, rows in fields.items()
+            }
+        return replace(self, applied=fields, samples=samples)
+
+
+def plain(value: Any) -> Any:
+    """JSON has no complex numbers, infinities or NaN: those become `{"re", "im"}` and `null`."""
+    if isinstance(value, np.ndarray | np.generic | complex):
+        if np.iscomplexobj(value):
+            return {"re": plain(np.real(value)), "im": plain(np.imag(value))}
+        array = np.asarray(value)
+        return array.tolist() if array.dtype.kind in "biuf" and np.isfinite(array).all() else plain(array.tolist())
+    if isinstance(value, Mapping):
+        return {str(name): plain(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

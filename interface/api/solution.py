@@ -1,0 +1,84 @@
+"""The results of a model's targets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from infsup.api.inputs import as_data, hint, refuse_unknown
+from infsup.api.result import Result
+from infsup.model.errors import InfsupError, Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Mapping[str, Result]):
+    """Results by target name. `errors` has those of the targets that could not be designed or applied."""
+
+    source: Source
+    results: Mapping[str, Result]
+    errors: Mapping[str, InfsupError] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self.results:
+            raise KeyError(f"there is no result `{name}`; {hint(str(name), self.results)}")
+        return self.results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.values()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        targets = {name: result.to_dict() for name, result in self.items()}
+        for name, error in self.errors.items():
+            targets.setdefault(name, {})["error"] = str(error)
+        return {"targets": targets}
+
+    def apply(self, /, **data: Any) -> "Solution":
+        """Every result on these data, given by observation name."""
+        solution = self.attempt(data)
+        if failure := solution.failure():
+            raise failure
+        return solution
+
+    def attempt(self, data: Mapping[str, Any]) -> "Solution":
+        """As `apply`, but a target's failure is kept in `errors`."""
+        names = {name: [channel.name for channel in result.channels] for name, result in self.items()}
+        refuse_unknown(data, dict.fromkeys(each for used in names.values() for each in used), "observation")
+        arrays = {name: as_data(value) for name, value in data.items()}
+        results, errors = {}, {}
+        for name, result in self.items():
+            try:
+                results[name] = result.apply(**{each: arrays[each] for each in names[name] if each in arrays})
+            except InfsupError as error:
+                errors[name] = error
+        return Solution(self.source, results, errors)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the procedures, their guarantees and the model's text. `infsup.restore` reads them back."""
+        from infsup.runtime.saving import save
+
+        save(Path(path), self.source, [result.designed for result in self.values()])
+
+    def failure(self) -> InfsupError | None:
+        """One error for all the targets that failed. Its `solution` has the results of the others."""
+        if not self.errors:
+            return None
+        distinct = {found.message + str(found.span): found for e in self.errors.values() for found in e.diagnostics}
+        error = next(iter(self.errors.values())).gathering(list(distinct.values()))
+        error.solution = self
+        return error
+
+
+def restore(path: str | PathLike[str]) -> Solution:
+    """A saved solution, whose results can be applied to new data."""
+    from infsup.runtime import saving
+
+    source, designs = saving.restore(Path(path))
+    return Solution(source, {design.name: Result(design) for design in designs})

@@ -1,0 +1,73 @@
+"""A result as a short report in words."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from infsup.api.result import Result
+from infsup.runtime.wording import rounded_down, rounded_up
+
+_WIDTH = 100
+_SAID_ELSEWHERE = ("kind", "method", "backend", "seconds", "measure", "confidence", "lower_bound_method")
+_UPPER_BOUNDS = ("risk", "detector_risk", "bias", "magnitude")
+_SHOWN_ENTRIES = 8
+
+
+def summary(result: Result) -> str:
+    rows = shown_fields(result)
+    width = max((len(label) for label, _ in rows), default=0)
+    sentences = [result.procedure.guarantee(), *(f"Note: {note}" for note in result.procedure.notes)]
+    return "\n".join(
+        [
+            f"{result.kind} {result.name}  ({result.method}, {result.backend}, {result.seconds:.2g} s)",
+            *(textwrap.fill(sentence, _WIDTH, initial_indent="  ", subsequent_indent="  ") for sentence in sentences),
+            *(f"    {label:<{width}}  {text}" for label, text in rows),
+        ]
+    )
+
+
+def shown_fields(result: Result) -> list[tuple[str, str]]:
+    """A label and a text for each field that is worth a line."""
+    rows = []
+    for name in result.field_names():
+        value, label = getattr(result, name), name.replace("_", " ")
+        if name in _SAID_ELSEWHERE or (value is None and name not in result.applied) or (name == "leak" and not value):
+            continue
+        if isinstance(value, Mapping):
+            rows += [(f"{label} {key}", shown(name, entry)) for key, entry in value.items() if entry is not None]
+        elif name == "lower_bound" and isinstance(value, float):
+            rows.append((label, f"{rounded_down(value)}  ({result.lower_bound_method}: no procedure does better)"))
+        else:
+            rows.append((label, shown(name, value)))
+    return rows
+
+
+def shown(name: str, value: Any) -> str:
+    if value is None or (isinstance(value, list | tuple) and not value):
+        return "none"
+    if isinstance(value, float):
+        if name in _UPPER_BOUNDS or name == "lower_bound":
+            return rounded_down(value) if name == "lower_bound" else rounded_up(value)
+        return f"{value:.2g}" if name in ("solver_gap", "leak") else f"{value:.6g}"
+    if name == "interval" and np.shape(value) == (2,):
+        low, high = value
+        # Enough digits to show the width of an interval far from zero.
+        digits = 5 + int(np.clip(np.log10(max(abs(low), abs(high), 1e-300) / max(high - low, 1e-300)), 0, 11))
+        return f"[{rounded_down(low, digits)}, {rounded_up(high, digits)}]"
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return shown(name, value.item())
+    if isinstance(value, np.ndarray | list | tuple):
+        return _shown_entries(name, value)
+    return f"{value:.6g}" if isinstance(value, complex) else str(value)
+
+
+def _shown_entries(name: str, entries: Any) -> str:
+    if isinstance(entries, np.ndarray) and entries.size > (2 if name == "interval" else 1.5) * _SHOWN_ENTRIES:
+        head = ", ".join(f"{entry:.4g}" for entry in entries.flat[:4])
+        return f"[{head}, ...]  ({' x '.join(map(str, entries.shape))} entries)"
+    is_names = all(isinstance(entry, str) for entry in entries)
+    words = [shown(name, entry) for entry in entries[: 2 * _SHOWN_ENTRIES]]
+    joined = ", ".join(words) + (f", ... ({len(entries)} in all)" if len(words) < len(entries) else "")
+    return joined if is_names else f"[{joined}]"
