@@ -43,7 +43,7 @@ def _axis(run: Cones) -> Array:
             return pack(np.eye(run.side))
         case Kind.EXPONENTIAL:
             return _EXPONENTIAL_AXIS
-    return np.eye(1, run.width)[0] * (run.kind is not Kind.ZERO)
+    return np.eye(1, run.width).ravel() * (run.kind is not Kind.ZERO)
 
 
 def _depth(run: Cones, points: Array, dual: bool) -> Array:
@@ -65,4 +65,4 @@ def _depth(run: Cones, points: Array, dual: bool) -> Array:
         with np.errstate(all="ignore"):
             is_inside = (y > 0) & (z > 0) & (x <= y * np.log(z / y))
         low, high = np.where(is_inside, middle, low), np.where(is_inside, high, middle)
-    return low
+    return np.asarray(low)

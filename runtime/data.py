@@ -72,7 +72,7 @@ class Sample:
         if self.channel.values is Values.COMPLEX:
             return np.concatenate([flat.real, flat.imag], axis=-1)
         if self.channel.values is Values.CATEGORIES:
-            indicators = flat[..., None] == np.arange(self.channel.categories)
+            indicators: Array = flat[..., None] == np.arange(self.channel.categories)
             return indicators.reshape(*flat.shape[:2], self.channel.features).astype(float)
         return flat
 

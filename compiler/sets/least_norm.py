@@ -18,7 +18,7 @@ class LeastNorm:
         lengths = np.sqrt(np.bincount(np.repeat(np.arange(columns), np.diff(M.indptr)), M.data**2, columns))
         self._scales = np.divide(1.0, lengths, out=np.zeros(columns), where=lengths > 0)
         if rows * columns * min(rows, columns) <= max(_DENSE_WORK, 30 * M.nnz * min(rows, columns)):
-            self._inverse = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
+            self._inverse: Array | None = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
             return
         from scipy.sparse.linalg import splu
 

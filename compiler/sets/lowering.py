@@ -36,7 +36,7 @@ class Lowering:
                 self._at_most(variable.atom, self._vector[place])
 
     def linear(self, expression: Affine) -> Linear:
-        return self.space.matrix(expression) @ self._vector + expression.constant
+        return Linear.of(self.space.matrix(expression) @ self._vector + expression.constant)
 
     def add(self, constraint: Constraint) -> None:
         expression = constraint.expression

@@ -105,4 +105,5 @@ def _rebalanced(system: System, multipliers: Array) -> Array:
     balance, product = system.balance, system.product
     doubt = 4 * EPSILON * (product.widths - 1) ** 0.5 * product.largest(np.abs(multipliers))
     lacking = (doubt - product.depth(multipliers, dual=True))[balance.is_bounding]
-    return multipliers + (lacking / balance.depths[balance.is_bounding]).max(initial=0.0) * balance.multipliers
+    amount = float((lacking / balance.depths[balance.is_bounding]).max(initial=0.0))
+    return multipliers + amount * balance.multipliers
