@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,8 +23,11 @@ from infsup.model.operators import (
     Shape,
     add,
     compose,
+    diagonal,
     from_coordinates,
     real_coordinates,
+    rows_of,
+    rows_scaled,
     selection,
 )
 
@@ -39,6 +42,7 @@ class Variable:
     name: str
     size: int
     atom: Atom | None = field(default=None, repr=False)
+    role: Literal["signal", "draw", "recorded", "auxiliary", "element", "atom"] = "signal"
 
 
 Point: TypeAlias = Mapping[Variable, Array]
@@ -103,14 +107,18 @@ class Affine:
 
     def take(self, picked: Array) -> Affine:
         """The flattened entries that an index array picks, in its shape."""
-        rows = np.concatenate([picked.ravel(), picked.ravel() + self.size]) if self.is_complex else picked
-        return self.mapped(Explicit(selection(rows, self.rows)), picked.shape, self.is_complex)
+        rows = np.concatenate([picked.ravel(), picked.ravel() + self.size]) if self.is_complex else picked.ravel()
+        terms = {variable: rows_of(operator, rows) for variable, operator in self.terms.items()}
+        return Affine(picked.shape, terms, self.constant[rows], self.is_complex)
 
     def scaled(self, factors: Array | complex) -> Affine:
         """Entry by entry times one number, or one number an entry."""
-        entries = np.broadcast_to(np.ravel(factors), self.size) * 1.0
-        places = np.arange(self.size + 1)
-        return self.times(sp.csr_array((entries, places[:-1], places), shape=(self.size, self.size)), self.shape)
+        entries = np.ravel(factors) * np.ones(self.size)
+        if np.iscomplexobj(entries):
+            return self.times(diagonal(entries), self.shape)
+        entries = np.tile(entries, 2) if self.is_complex else entries
+        terms = {variable: rows_scaled(operator, entries) for variable, operator in self.terms.items()}
+        return Affine(self.shape, terms, entries * self.constant, self.is_complex)
 
     def reshaped(self, shape: Shape) -> Affine:
         return replace(self, shape=shape)
@@ -138,8 +146,11 @@ def total(parts: Sequence[Affine]) -> Affine:
     """The sum of expressions of one size."""
     is_complex = any(part.is_complex for part in parts)
     parts = [part.as_complex() if is_complex else part for part in parts]
-    variables = dict.fromkeys(variable for part in parts for variable in part.terms)
-    terms = {variable: add([p.terms[variable] for p in parts if variable in p.terms]) for variable in variables}
+    operators: dict[Variable, list[Operator]] = {}
+    for part in parts:
+        for variable, operator in part.terms.items():
+            operators.setdefault(variable, []).append(operator)
+    terms = {variable: add(found) for variable, found in operators.items()}
     return Affine(parts[0].shape, terms, sum((part.constant for part in parts[1:]), parts[0].constant), is_complex)
 
 
@@ -192,6 +203,28 @@ def variables_in(expressions: Iterable[Affine]) -> list[Variable]:
     for expression in expressions:
         visit(expression)
     return list(found)
+
+
+def substitute(expression: Affine, replacements: dict[Variable, Affine]) -> Affine:
+    """The expression with variables replaced, inside atoms too. An atom of known numbers becomes a number.
+
+    The atoms that are rebuilt are added to `replacements`, so that expressions which shared one still do.
+    """
+    for variable in variables_in([expression]):
+        atom = variable.atom
+        if atom and variable not in replacements and any(inner in replacements for inner in atom.argument.terms):
+            replacements[variable] = atom.applied_to(_replaced(atom.argument, replacements))
+    return _replaced(expression, replacements)
+
+
+def _replaced(expression: Affine, replacements: Mapping[Variable, Affine]) -> Affine:
+    kept = {variable: operator for variable, operator in expression.terms.items() if variable not in replacements}
+    parts = [
+        replacements[variable].mapped(operator, expression.shape, expression.is_complex)
+        for variable, operator in expression.terms.items()
+        if variable in replacements
+    ]
+    return total([replace(expression, terms=kept), *parts]) if parts else expression
 
 
 class Space:

@@ -5,12 +5,13 @@ nonnegative for `Norm` and `SumSquares`.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
-from infsup.model.affine import Affine, Point, Variable
+from infsup.model.affine import Affine, Point, Variable, variables_in
 from infsup.model.operators import Array, Shape
 
 
@@ -23,14 +24,26 @@ class Atom(ABC):
         return 1
 
     def at(self, point: Point) -> Array:
-        return np.ravel(self.of(self.argument.at(point)))
+        return self._at(self.argument, point)
 
     @abstractmethod
     def of(self, argument: Array) -> Array | float: ...
 
     def expression(self, shape: Shape | None = None) -> Affine:
         """The atom's value, as a new variable."""
-        return Affine.over(Variable(type(self).__name__, self.size, self), shape)
+        return Affine.over(Variable(type(self).__name__, self.size, self, "atom"), shape)
+
+    def applied_to(self, argument: Affine) -> Affine:
+        """The same function of another argument, as a vector."""
+        return replace(self, argument=argument).expression() if argument.terms else Affine.of(self._at(argument, {}))
+
+    @cached_property
+    def depth(self) -> int:
+        """How many atoms lie inside one another here."""
+        return 1 + max((variable.atom.depth for variable in self.argument.terms if variable.atom), default=0)
+
+    def _at(self, argument: Affine, point: Point) -> Array:
+        return np.ravel(self.of(argument.at(point)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +82,22 @@ class Maximum(RowAtom):
 
     def of(self, argument: Array) -> Array:
         return np.asarray(argument.max(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class DataProduct(RowAtom):
+    """Recorded data, in the first column, times an affine expression in the second: `y * (X @ w)` in a hinge loss.
+
+    It occurs only in a fit's objective and penalty, and is affine once `substitute` has put the data in.
+    """
+
+    def of(self, argument: Array) -> Array:
+        return np.asarray(argument[:, 0] * argument[:, 1])
+
+    def applied_to(self, argument: Affine) -> Affine:
+        if any(variable.role == "recorded" for variable in variables_in([argument])):
+            return super().applied_to(argument)
+        return argument.take(np.arange(1, argument.size, 2)).scaled(argument.constant[::2])
 
 
 @dataclass(frozen=True, eq=False)

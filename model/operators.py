@@ -56,6 +56,11 @@ class Operator(ABC):
     @abstractmethod
     def adjoint(self, y: Array) -> Array: ...
 
+    @property
+    def parts(self) -> int:
+        """How many plain operators one `apply` goes through."""
+        return 1
+
     def matrix(self) -> Matrix:
         """Dense or sparse, as suits the operator. It may be shared, so never write to it."""
         rows, columns = self.shape
@@ -125,6 +130,10 @@ class Chain(Operator):
         per_row = math.prod(max(1.0, factor.entries / max(factor.shape[0], 1)) for factor in self.factors)
         return int(rows * min(per_row, columns))
 
+    @cached_property
+    def parts(self) -> int:
+        return sum(factor.parts for factor in self.factors)
+
     def apply(self, x: Array) -> Array:
         return reduce(lambda value, factor: factor.apply(value), reversed(self.factors), x)
 
@@ -152,6 +161,10 @@ class Total(Operator):
     @property
     def entries(self) -> int:
         return min(sum(term.entries for term in self.terms), math.prod(self.shape))
+
+    @cached_property
+    def parts(self) -> int:
+        return sum(term.parts for term in self.terms)
 
     def apply(self, x: Array) -> Array:
         return reduce(np.add, (term.apply(x) for term in self.terms))
@@ -251,13 +264,76 @@ class RunningSum(Operator):
 
     def matrix(self) -> Matrix:
         before, after = math.prod(self.grid[: self.axis]), math.prod(self.grid[self.axis + 1 :])
-        sums = sp.csr_array(np.tri(self.grid[self.axis]))
-        return sp.kron(sp.kron(sp.eye_array(before), sums), sp.eye_array(after), format="csr")
+        return between_identities(before, np.tri(self.grid[self.axis]), after)
+
+
+@dataclass(frozen=True, eq=False)
+class Kronecker(Operator):
+    """A dense matrix along the middle axis of an array of shape (`before`, its columns, `after`)."""
+
+    before: int
+    factor: Array
+    after: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.factor.shape
+        return self.before * rows * self.after, self.before * columns * self.after
+
+    @property
+    def entries(self) -> int:
+        return self.before * self.factor.size * self.after
+
+    def apply(self, x: Array) -> Array:
+        return self._multiply(self.factor, x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self._multiply(self.factor.T, y)
+
+    def _multiply(self, factor: Array, x: Array) -> Array:
+        blocks = x.reshape(self.before, factor.shape[1], self.after * math.prod(x.shape[1:]))
+        image: Array = blocks[:, :, 0] @ factor.T if blocks.shape[2] == 1 else factor @ blocks
+        return image.reshape(self.before * len(factor) * self.after, *x.shape[1:])
+
+    def matrix(self) -> Matrix:
+        return between_identities(self.before, self.factor, self.after)
+
+
+def between_identities(before: int, matrix: Matrix, after: int) -> sp.csr_array:
+    """The Kronecker product of an identity, the matrix and another identity."""
+    product = sp.csr_array(matrix)
+    product = sp.kron(sp.eye_array(before), product, format="csr") if before != 1 else product
+    return sp.kron(product, sp.eye_array(after), format="csr") if after != 1 else product
+
+
+def diagonal(entries: Array) -> sp.csr_array:
+    places = np.arange(entries.size + 1)
+    return sp.csr_array((entries, places[:-1], places), shape=(entries.size, entries.size))
+
+
+def rows_of(operator: Operator, rows: Array) -> Operator:
+    """These rows of an operator. A few rows of a matrix take no time that grows with the matrix."""
+    if isinstance(operator, Explicit) and getattr(operator.stored, "format", "csr") == "csr":
+        per_row = operator.entries / max(operator.shape[0], 1)
+        if rows.size * per_row <= max(_SMALL_PRODUCT, 4 * (rows.size + operator.entries)):
+            return Explicit(operator.stored[rows])
+    return compose(Explicit(selection(rows, operator.shape[0])), operator)
+
+
+def rows_scaled(operator: Operator, factors: Array) -> Operator:
+    """The operator with each row times its real factor."""
+    if not isinstance(operator, Explicit):
+        return compose(Explicit(diagonal(factors)), operator)
+    if not sp.issparse(operator.stored):
+        return Explicit(factors[:, None] * operator.stored)
+    stored = operator.stored.tocsr()
+    values = stored.data * np.repeat(factors, np.diff(stored.indptr))
+    return Explicit(sp.csr_array((values, stored.indices.copy(), stored.indptr.copy()), shape=stored.shape))
 
 
 def selection(picked: Array, size: int) -> sp.csr_array:
     """The matrix that picks these entries from a vector of `size`."""
-    return sp.csr_array((np.ones(picked.size), picked.ravel(), np.arange(picked.size + 1)), shape=(picked.size, size))
+    return sp.csr_array((np.ones(picked.size), picked.flatten(), np.arange(picked.size + 1)), shape=(picked.size, size))
 
 
 def compose(left: Operator, right: Operator) -> Operator:

@@ -1,0 +1,1 @@
+"""The built-in functions, sets and schemes."""
