@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from infsup.backends.conic import Array
-from infsup.backends.ellitope.budgets import Budget, support
+from infsup.backends.ellitope.budgets import Ball, Budget, support
 
 Matrix: TypeAlias = Array | sp.csr_array
 
@@ -27,6 +27,11 @@ class Multipliers(NamedTuple):
     scalars: Array  # lambda, one for each group; a block's is at least the trace of its matrix
     matrices: tuple[Array, ...] = ()  # Lambda, one for each block
     cones: tuple[Array, ...] = ()  # z, one for each budget; empty for a ball
+
+
+def zero_multipliers(count: int, heights: tuple[int, ...], budgets: tuple[Budget, ...]) -> Multipliers:
+    cones = tuple(np.zeros(0 if isinstance(budget, Ball) else budget.h.size) for budget in budgets)
+    return Multipliers(np.zeros(count), tuple(np.zeros((height, height)) for height in heights), cones)
 
 
 class Prior(NamedTuple):
@@ -82,6 +87,9 @@ class Forms:
     @property
     def count(self) -> int:
         return self.row_groups + len(self.blocks)
+
+    def zero_multipliers(self) -> Multipliers:
+        return zero_multipliers(self.count, tuple(block.height for block in self.blocks), self.budgets)
 
     def combine(self, multipliers: Multipliers) -> Array:
         """S(lambda)."""

@@ -15,6 +15,7 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, ConicProgram, unpack
 from infsup.backends.ellitope.budgets import Ball, ConicBudget
 from infsup.backends.ellitope.design import Answer, Piece, compressed
+from infsup.backends.ellitope.direct.solve import solve
 from infsup.backends.ellitope.forms import Forms
 from infsup.backends.ellitope.lowering import form_variables
 from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
@@ -32,7 +33,7 @@ class EllitopeProgram:
         return EllitopeShape(len(first.A), len(first.B), tuple(shape_of(piece.forms) for piece in self.pieces))
 
     def solve_directly(self, settings: Settings) -> Answer:
-        raise NotImplementedError
+        return solve(self.pieces, settings)
 
     def conic(self) -> tuple[ConicProgram, Callable[[Outcome], Answer]]:
         pieces, expand = compressed(self.pieces)

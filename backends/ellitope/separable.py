@@ -6,45 +6,28 @@ Its dual maximises the sum of b_i^2 q_i / (1 + a_i^2 q_i) over variances q >= 0 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
-from infsup.backends.conic import Array, ConicProgram
-from infsup.backends.ellitope.budgets import Ball, Budget, ConicBudget, gauge
-from infsup.backends.ellitope.design import Answer
-from infsup.backends.ellitope.forms import Prior
+from infsup.backends.conic import ConicProgram
+from infsup.backends.ellitope.budgets import Ball, ConicBudget
+from infsup.backends.ellitope.design import Answer, Diagonals
+from infsup.backends.ellitope.direct.diagonals import solve
 from infsup.backends.ellitope.lowering import budget_variables
 from infsup.backends.ellitope.shapes import SeparableShape
 from infsup.backends.protocol import Outcome, Settings
 
 
-@dataclass(frozen=True, eq=False)
-class SeparableProgram:
-    """`a` and `b` are the diagonals of A and B. Row k of `forms` is the diagonal of S_k; no column is zero."""
-
-    a: Array
-    b: Array
-    forms: sp.csr_array
-    budgets: tuple[Budget, ...] = ()
-
+class SeparableProgram(Diagonals):
     @property
     def shape(self) -> SeparableShape:
         balls = tuple(budget.size for budget in self.budgets if isinstance(budget, Ball))
         conic = tuple(budget.size for budget in self.budgets if isinstance(budget, ConicBudget))
         return SeparableShape(self.a.size, self.forms.shape[0], self.forms.nnz, balls, conic)
 
-    def dual_bound(self, prior: Prior) -> float:
-        """The Bayes risk of the prior, scaled until it just fits; `t` is taken to lie in each conic budget."""
-        used = gauge(self.budgets, self.forms @ prior.V**2, prior.t)
-        if not 0 < used < np.inf:
-            return 0.0
-        return float(np.sum((self.b * prior.V) ** 2 / (used + (self.a * prior.V) ** 2)))
-
     def solve_directly(self, settings: Settings) -> Answer:
-        raise NotImplementedError
+        return solve(self, settings)
 
     def conic(self) -> tuple[ConicProgram, Callable[[Outcome], Answer]]:
         program = ProgramBuilder()

@@ -1,0 +1,134 @@
+"""The Newton system, in coordinates where Q = I, for the change E of Q and the change l of the multipliers:
+
+    X E Y + Y E X + (Z E + E Z) / 2 + S(l) = top,      traces(E) - C l = room
+
+with X = D'D and Y = A'(I + A A')^-1 A. In a union E is block diagonal, and only the diagonal blocks are equations.
+
+The basis that diagonalises both X + Z / (2 b) and Y + b I nearly diagonalises the operator. Conjugate gradients are
+preconditioned by its diagonal there, with the second equation kept exactly through a Schur complement.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from infsup.backends.conic import Array
+from infsup.backends.ellitope.direct.dense import cholesky_solve, common_basis, nudged_cholesky
+from infsup.backends.ellitope.direct.schur import Pencil
+
+_MOST_STEPS = 400
+
+
+class Accuracy(NamedTuple):
+    """Bounds on the squared residual: in the preconditioner's norm, as a part of the first such, and plainly."""
+
+    energy: float
+    reduction: float
+    plain: float
+
+
+class Frame(NamedTuple):
+    """One piece in its basis."""
+
+    columns: slice  # among the unknowns of all pieces
+    entries: slice  # among the multipliers of all pieces
+    basis: Array
+    pencil: Pencil
+    Z: Array
+
+
+def newton_basis(D: Array, seen: Array, Z: Array) -> Array:
+    """For X = D'D and Y = seen'seen."""
+    X, Y, mu = D.T @ D, seen.T @ seen, Z.trace() / len(Z)
+    balance = np.sqrt(mu * (Y.trace() + 1e-30) / (2 * X.trace() + 1e-12 * mu))
+    Y.flat[:: len(Y) + 1] += balance
+    return common_basis(X + Z / (2 * balance), Y)
+
+
+class NewtonSystem:
+    """Matrices are taken in the frames' bases and laid end to end. Each solve starts from the last one's result."""
+
+    def __init__(self, frames: Sequence[Frame], D: Array, seen: Array, compliance: Array) -> None:
+        self.frames, self.compliance = frames, compliance
+        D, seen = (_joined([M[:, frame.columns] @ frame.basis for frame in frames], axis=1) for M in (D, seen))
+        self.X, self.Y = D.T @ D, seen.T @ seen
+        self.halved_Z = [frame.basis.T @ frame.Z @ frame.basis / 2 for frame in frames]
+        self.identities = [frame.basis.T @ frame.basis for frame in frames]
+        ends = np.cumsum([frame.Z.size for frame in frames]).tolist()
+        self.places = [slice(end - frame.Z.size, end) for frame, end in zip(frames, ends, strict=True)]
+
+        complement, kernels = compliance.copy(), []
+        for frame, Z in zip(frames, self.halved_Z, strict=True):
+            half = np.outer(self.X.diagonal()[frame.columns], self.Y.diagonal()[frame.columns]) + Z.diagonal()
+            kernel, own = frame.pencil.schur(1 / (half + half.T))
+            complement[frame.entries, frame.entries] += own
+            kernels.append(kernel.ravel())
+        self.kernel, self.factor = _joined(kernels), nudged_cholesky(complement)
+
+        self.E, self.top = np.zeros(self.kernel.size), np.zeros(self.kernel.size)
+        self.multipliers, self.used = np.zeros(len(compliance)), np.zeros(len(compliance))
+
+    def into_basis(self, matrices: Sequence[Array]) -> Array:
+        """The symmetric parts of right-hand sides."""
+        moved = [frame.basis.T @ matrix @ frame.basis for frame, matrix in zip(self.frames, matrices, strict=True)]
+        return _joined([(matrix + matrix.T).ravel() for matrix in moved]) / 2
+
+    def changes(self) -> list[Array]:
+        """E, for each piece, out of the basis."""
+        moved = [frame.basis @ E @ frame.basis.T for frame, E in zip(self.frames, self._split(self.E), strict=True)]
+        return [(E + E.T) / 2 for E in moved]
+
+    def combine(self, multipliers: Array) -> Array:
+        return _joined([frame.pencil.combine(multipliers[frame.entries]).ravel() for frame in self.frames])
+
+    def solve(self, top: Array, room: Array, accuracy: Accuracy) -> None:
+        """Updates `E`, `multipliers` and `used`, which is the traces of E."""
+        C, kernel = self.compliance, self.kernel
+        # The first step meets the second equation, and the later ones keep it.
+        residual = top - self.top
+        change = self._project(residual, room + C @ self.multipliers - self.used)
+        residual -= self.combine(change)
+        E, multipliers = kernel * residual, self.multipliers + change
+        enough = min(accuracy.energy, accuracy.reduction * (E @ residual + change @ C @ change))
+        residual -= self._apply(E)
+
+        along, lead, combined, previous = np.zeros_like(E), np.zeros_like(change), np.zeros_like(E), np.inf
+        for left in reversed(range(_MOST_STEPS)):
+            change = self._project(residual, 0.0)
+            explained = self.combine(change)
+            rest = residual - explained
+            guess = kernel * rest
+            energy = guess @ rest + change @ C @ change
+            if not (left and energy > 0) or (energy <= enough and rest @ rest <= accuracy.plain):
+                break
+            carry, previous = energy / previous, energy
+            along, lead, combined = guess + carry * along, change + carry * lead, explained + carry * combined
+            image = self._apply(along)
+            step = energy / (along @ image + lead @ C @ lead)
+            E += step * along
+            multipliers += step * lead
+            residual -= step * (image + combined)
+        # What multipliers can explain of the last residual is better left to centrality than to feasibility.
+        self.E, self.top = self.E + E, top - rest
+        self.used, self.multipliers = room + C @ multipliers, multipliers + change
+
+    def _project(self, residual: Array, room: Array | float) -> Array:
+        parts = zip(self.frames, self._split(self.kernel * residual), strict=True)
+        return cholesky_solve(self.factor, _joined([frame.pencil.traces(E) for frame, E in parts]) - room)
+
+    def _apply(self, flat: Array) -> Array:
+        changes, images = self._split(flat), []
+        EY = _joined([E @ self.Y[frame.columns] for frame, E in zip(self.frames, changes, strict=True)])
+        for frame, E, Z, identity in zip(self.frames, changes, self.halved_Z, self.identities, strict=True):
+            half = self.X[frame.columns] @ EY[:, frame.columns]
+            half += Z @ E @ identity
+            images.append((half + half.T).ravel())
+        return _joined(images)
+
+    def _split(self, flat: Array) -> list[Array]:
+        return [flat[place].reshape(frame.Z.shape) for frame, place in zip(self.frames, self.places, strict=True)]
+
+
+def _joined(parts: list[Array], axis: int = 0) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
