@@ -13,7 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
-from infsup.backends.conic import Array, Cones, ConicSize, Kind
+from infsup.backends.conic import Array, Cones, ConicSize
+from infsup.backends.linear import Linear
+from infsup.backends.powers import p_norm
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +59,8 @@ class Ball:
         return ball_size(self.groups.size, self.p)
 
     def conic(self) -> ConicBudget:
-        program, count = ProgramBuilder(), self.groups.size
-        t = program.variable(count)
-        if self.p == 4:
-            program.second_order(1.0, t)
-            return ConicBudget.of(self.groups, program)
-        # t <= share^a, since share^a is the largest value of v - a v ln(v / share) - (1 - a) v ln v.
-        a, share, v, entropy = 2 / self.p, program.variable(count), program.variable(count), program.variable(count)
-        program.exponential(entropy, v, share)
-        program.exponential((t - v - a * entropy) / (1 - a), v, 1.0)
-        program.nonnegative(1 - share.sum())
+        program = ProgramBuilder()
+        p_norm(program, Linear.of(1.0), program.variable(self.groups.size), self.p / 2)
         return ConicBudget.of(self.groups, program)
 
 
@@ -74,9 +68,9 @@ Budget: TypeAlias = Ball | ConicBudget
 
 
 def ball_size(count: int, p: float) -> ConicSize:
-    if p == 4:
-        return ConicSize(count, (Cones(Kind.SECOND_ORDER, count + 1, 1),), count)
-    return ConicSize(4 * count, (Cones(Kind.EXPONENTIAL, 3, 2 * count), Cones(Kind.NONNEGATIVE, 1, 1)), 8 * count)
+    two, pairs = Ball(np.arange(2), p).conic().size, (count + 1) // 2
+    cones = tuple(run._replace(copies=run.copies * pairs) for run in two.cones)
+    return ConicSize(two.variables * pairs, cones, two.nonzeros * pairs)
 
 
 def boxed(budgets: tuple[Budget, ...], count: int) -> Array:

@@ -23,9 +23,8 @@ def cholesky(matrix: Array) -> Array:
 def nudged_cholesky(matrix: Array) -> Array:
     """The same for a matrix that rounding may have left indefinite."""
     for nudge in (0.0, 1e-15, 1e-13, 1e-11, 1e-9):
-        factor, failure = lapack.dpotrf(
-            (matrix + np.diag(nudge * matrix.diagonal()) if nudge else matrix).T, lower=True
-        )
+        nudged = matrix + np.diag(nudge * matrix.diagonal()) if nudge else matrix
+        factor, failure = lapack.dpotrf(nudged.T, lower=True)
         if not failure:
             return np.asarray(factor)
     raise np.linalg.LinAlgError("the matrix is not positive semidefinite")

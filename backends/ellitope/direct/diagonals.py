@@ -15,8 +15,8 @@ from infsup.backends.conic import Array
 from infsup.backends.ellitope.budgets import support
 from infsup.backends.ellitope.design import Answer, Diagonals, fitted, nothing_to_estimate
 from infsup.backends.ellitope.direct.dense import cholesky_solve, nudged_cholesky
-from infsup.backends.ellitope.direct.limits import Groups, Limits
-from infsup.backends.ellitope.direct.path import FILL, Direction, Lower, Upper, follow, opening
+from infsup.backends.ellitope.direct.limits import Groups, Limits, Reply
+from infsup.backends.ellitope.direct.path import FILL, Lower, Upper, follow, opening
 from infsup.backends.ellitope.direct.repair import plus, repair_direction
 from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.ellitope.forms import Multipliers, zero_multipliers
@@ -80,13 +80,13 @@ class DiagonalEstimate:
 
     def newton(
         self, limits: Limits, mu: float
-    ) -> Callable[[Array, float, DiagonalMove | None], Direction[DiagonalMove]]:
+    ) -> Callable[[Array, float, DiagonalMove | None], tuple[DiagonalMove, Reply]]:
         a, b, S, q, z = self.design.a, self.design.b, self.design.forms, self.q, self.z
         d, gain = b - self.h * a, a / (1 + a * a * q)
         kernel = 1 / (2 * d * d * a * gain + z / q)
         inverse, excess = _schur_inverse(S, kernel, limits), d * d - limits.pair.x @ S
 
-        def solve(room: Array, target: float, predicted: DiagonalMove | None) -> Direction[DiagonalMove]:
+        def solve(room: Array, target: float, predicted: DiagonalMove | None) -> tuple[DiagonalMove, Reply]:
             lag, aim, top = gain * q * b - self.h, target / q, excess
             if predicted is not None:
                 dd = -a * predicted.dh
@@ -94,7 +94,7 @@ class DiagonalEstimate:
             top = top + aim - 2 * d * a * lag
             change = inverse(S @ (kernel * top) - room)
             dq = kernel * (top - change @ S)
-            return Direction(DiagonalMove(dq, aim - z - z * dq / q, lag + gain * d * dq), change, S @ dq)
+            return DiagonalMove(dq, aim - z - z * dq / q, lag + gain * d * dq), Reply(change, change, S @ dq)
 
         return solve
 
@@ -112,7 +112,7 @@ class DiagonalEstimate:
         ratios = missing / (direction.scalars @ design.forms)
 
         def upper(kept: Array) -> Upper:
-            """Multipliers grow to cover the bias of the `kept` weights; then each weight is the least that they allow."""
+            """Multipliers grow to cover the bias of the `kept` weights; then each weight shrinks to fit them."""
             own = plus(multipliers, ratios.max(initial=0.0, where=kept), direction)
             needed = (np.abs(design.b) - np.sqrt(own.scalars @ design.forms)).clip(0) / np.abs(design.a)
             h = np.sign(design.a) * np.sign(design.b) * np.where(kept, np.fmin(needed, np.abs(self.h)), needed)

@@ -87,7 +87,7 @@ class Hull:
         targets[: weights.size] += weights
         point = HullPoint(self, np.zeros(self.G.shape[1]), Pair(self.cones, self.cones.unit, targets * self.cones.unit))
         for _ in range(_CENTRING_STEPS):
-            move = point.offer(none, targets, None)[1](none)
+            move = point.offer(none, targets, None)[1](none, none)
             step = safe([point.test(move)])
             point = point.moved(move, step)
             if step == 0 or (step == 1 and np.abs(move.pair.dx / point.pair.x)[: weights.size].max() < 0.2):
@@ -128,17 +128,16 @@ class HullPoint:
 
     def offer(
         self, scalars: Array, target: float | Array, predicted: HullMove | None
-    ) -> tuple[Array, Callable[[Array], HullMove]]:
-        """The change of t if lambda stays at `scalars`, and the move for any change of lambda."""
+    ) -> tuple[Array, Callable[[Array, Array], HullMove]]:
+        """The change of t if lambda stays at `scalars`, and the move for a change of lambda, of which t feels a part."""
         hull, pair, (inverse, root) = self.hull, self.pair, self._factors
         missing = hull.h - hull.G @ self.w - pair.x
         aim = pair.aim(target, predicted.pair if predicted else None)
         pull = inverse.T @ (hull.T.T @ scalars - hull.G.T @ (pair.y + aim - pair.weighted(missing)))
 
-        def move(change: Array) -> HullMove:
-            dw = inverse @ (pull + root.T @ change)
-            ds = missing - hull.G @ dw
-            return HullMove(dw, Change(ds, aim - pair.weighted(ds)))
+        def move(change: Array, felt: Array) -> HullMove:
+            dw, dual_dw = (inverse @ (pull + root.T @ part) for part in (felt, change))
+            return HullMove(dw, Change(missing - hull.G @ dw, aim - pair.weighted(missing - hull.G @ dual_dw)))
 
         return root @ pull, move
 

@@ -69,6 +69,14 @@ class Response(NamedTuple):
     block: Array
 
 
+class Reply(NamedTuple):
+    """The other half's changes. After an inexact solve, traces = room + C felt holds for `felt` near `multipliers`."""
+
+    multipliers: Array
+    felt: Array
+    traces: Array
+
+
 class LimitsMove(NamedTuple):
     pair: Change
     dt: Array
@@ -141,8 +149,8 @@ class Limits:
 
     def offer(
         self, traces: Array, target: float, predicted: LimitsMove | None
-    ) -> tuple[Array, Callable[[Array, Array], LimitsMove]]:
-        """The room, and the move that goes with a change of the multipliers and of the traces."""
+    ) -> tuple[Array, Callable[[Reply], LimitsMove]]:
+        """The room, and the move that goes with a reply."""
         layout, drift, finish = self.layout, np.zeros(self.t.size), None
         for ball in layout.balls:
             drift[ball.groups] = _ball_drift(ball, self.t[ball.groups], self.scalars[ball.groups])
@@ -152,14 +160,14 @@ class Limits:
             drift[within] += self.hull.variables[: within.size] - self.t[within]
         missing = layout.spread(self.t) - traces - self.pair.y
 
-        def move(change: Array, used: Array) -> LimitsMove:
+        def move(reply: Reply) -> LimitsMove:
             dt, hull = drift, None
             if layout.balls or finish:
-                scalars, (diagonal, downdates, within, block) = layout.totals(change), self.response
+                scalars, (diagonal, downdates, within, block) = layout.totals(reply.felt), self.response
                 dt = drift + diagonal * scalars - downdates @ (scalars @ downdates)
                 dt[within] += block @ scalars[within]
-                hull = finish(scalars[within]) if finish else None
-            return LimitsMove(Change(change, missing + layout.spread(dt) - used), dt, hull)
+                hull = finish(layout.totals(reply.multipliers)[within], scalars[within]) if finish else None
+            return LimitsMove(Change(reply.multipliers, missing + layout.spread(dt) - reply.traces), dt, hull)
 
         return missing + layout.spread(drift) - self.pair.aim(target, predicted.pair if predicted else None), move
 

@@ -17,9 +17,9 @@ import numpy as np
 from infsup.backends.conic import Array
 from infsup.backends.ellitope.design import Piece, dual_bound
 from infsup.backends.ellitope.direct.dense import cholesky, is_positive_definite, ridge_root, solve_upper
-from infsup.backends.ellitope.direct.limits import Limits
+from infsup.backends.ellitope.direct.limits import Limits, Reply
 from infsup.backends.ellitope.direct.newton import Accuracy, Frame, NewtonSystem, newton_basis
-from infsup.backends.ellitope.direct.path import Direction, Lower, Upper
+from infsup.backends.ellitope.direct.path import Lower, Upper
 from infsup.backends.ellitope.direct.repair import repaired
 from infsup.backends.ellitope.direct.schur import Stack
 from infsup.backends.ellitope.forms import Multipliers
@@ -66,7 +66,9 @@ class MatrixEstimate:
                 total += step * (dZ.trace() + np.vdot(dQ, Z) + step * np.vdot(dQ, dZ))
         return float(total)
 
-    def newton(self, limits: Limits, mu: float) -> Callable[[Array, float, MatrixMove | None], Direction[MatrixMove]]:
+    def newton(
+        self, limits: Limits, mu: float
+    ) -> Callable[[Array, float, MatrixMove | None], tuple[MatrixMove, Reply]]:
         D, seen, frames = self.D, self.seen, []
         for part, V, Z, entries in zip(self.parts, self.V, self.Z, limits.layout.entries, strict=True):
             basis = newton_basis(D[:, part.columns], seen[:, part.columns], Z)
@@ -74,7 +76,7 @@ class MatrixEstimate:
         system = NewtonSystem(frames, D, seen, limits.compliance())
         forms, columns = system.combine(limits.pair.x), [part.columns for part in self.parts]
 
-        def solve(room: Array, target: float, predicted: MatrixMove | None) -> Direction[MatrixMove]:
+        def solve(room: Array, target: float, predicted: MatrixMove | None) -> tuple[MatrixMove, Reply]:
             lag, aims = self.lag, [target * np.eye(len(Z)) for Z in self.Z]
             if predicted is not None:
                 dD = -predicted.RdH.T @ seen
@@ -86,11 +88,11 @@ class MatrixEstimate:
                 tops = [top + dD[:, own].T @ dD[:, own] for top, own in zip(tops, columns, strict=True)]
             # A residual stays in Z = S - D'D, where the bracket feels all of it; the predictor only sets the target.
             accuracy = Accuracy(0.1 * mu, 0.1, mu * mu) if target else Accuracy(mu, 1.0, np.inf)
-            system.solve(system.into_basis(tops) - forms, room, accuracy)
+            reply = system.solve(system.into_basis(tops) - forms, room, accuracy)
             dQ = system.changes()
             halves = [(aim - Z - Z @ E) / 2 for aim, Z, E in zip(aims, self.Z, dQ, strict=True)]
             move = MatrixMove(dQ, [half + half.T for half in halves], lag + seen @ self._times(D, dQ).T)
-            return Direction(move, system.multipliers, system.used)
+            return move, reply
 
         return solve
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from infsup.backends.conic import Array
 from infsup.backends.ellitope.direct.dense import cholesky_solve, common_basis, nudged_cholesky
+from infsup.backends.ellitope.direct.limits import Reply
 from infsup.backends.ellitope.direct.schur import Pencil
 
 _MOST_STEPS = 400
@@ -82,8 +83,8 @@ class NewtonSystem:
     def combine(self, multipliers: Array) -> Array:
         return _joined([frame.pencil.combine(multipliers[frame.entries]).ravel() for frame in self.frames])
 
-    def solve(self, top: Array, room: Array, accuracy: Accuracy) -> None:
-        """Updates `E`, `multipliers` and `used`, which is the traces of E."""
+    def solve(self, top: Array, room: Array, accuracy: Accuracy) -> Reply:
+        """E is left for `changes` to give."""
         C, kernel = self.compliance, self.kernel
         # The first step meets the second equation, and the later ones keep it.
         residual = top - self.top
@@ -112,6 +113,7 @@ class NewtonSystem:
         # What multipliers can explain of the last residual is better left to centrality than to feasibility.
         self.E, self.top = self.E + E, top - rest
         self.used, self.multipliers = room + C @ multipliers, multipliers + change
+        return Reply(self.multipliers, multipliers, self.used)
 
     def _project(self, residual: Array, room: Array | float) -> Array:
         parts = zip(self.frames, self._split(self.kernel * residual), strict=True)

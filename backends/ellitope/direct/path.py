@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from infsup.backends.conic import Array
 from infsup.backends.ellitope.design import Answer
-from infsup.backends.ellitope.direct.limits import Limits, LimitsMove
+from infsup.backends.ellitope.direct.limits import Limits, LimitsMove, Reply
 from infsup.backends.ellitope.direct.steps import longest, safe
 from infsup.backends.ellitope.forms import Multipliers, Prior
 from infsup.backends.protocol import Progress, Settings, Status
@@ -40,12 +40,6 @@ class Lower(NamedTuple):
     priors: tuple[Prior, ...]
 
 
-class Direction(NamedTuple, Generic[Move]):
-    move: Move
-    multipliers: Array  # their change
-    traces: Array  # their change
-
-
 class Estimate(Protocol[Move]):
     """The half of the interior point that holds Q, Z and H."""
 
@@ -62,7 +56,7 @@ class Estimate(Protocol[Move]):
     def product(self, move: Move | None = None, step: float = 0.0) -> float:
         """Tr(Q Z), after the step."""
 
-    def newton(self, limits: Limits, mu: float) -> Callable[[Array, float, Move | None], Direction[Move]]:
+    def newton(self, limits: Limits, mu: float) -> Callable[[Array, float, Move | None], tuple[Move, Reply]]:
         """Factor the Newton system. The result solves it for a room, a target and a predicted move."""
 
     def tests(self, move: Move) -> Sequence[Callable[[float], bool]]:
@@ -116,8 +110,8 @@ def _iterate(estimate: Estimate[Move], limits: Limits, duality: float, floor: fl
 
     def search(wanted: float, move: Move | None, limits_move: LimitsMove | None) -> tuple[Move, LimitsMove]:
         room, finish = limits.offer(estimate.traces, wanted / degree, limits_move)
-        direction = solve(room, wanted / degree, move)
-        return direction.move, finish(direction.multipliers, direction.traces)
+        move, reply = solve(room, wanted / degree, move)
+        return move, finish(reply)
 
     move, limits_move = search(0.0, None, None)
     predicted = longest([limits.test(limits_move), *estimate.tests(move)])
