@@ -101,6 +101,18 @@ class System:
         return point
 
     @cached_property
+    def _equality_absorber(self) -> LeastNorm:
+        return LeastNorm(self._equalities[0])
+
+    def with_equalities_fitted(self, multipliers: Array, direction: Array) -> Array:
+        """The multipliers, with those of the equalities set to leave the least of `direction - G'z`."""
+        if not self.product.is_zero.any():
+            return multipliers
+        fitted, rows = multipliers.copy(), self.product.is_zero[self.product.owners]
+        fitted[rows] += self._equality_absorber(direction - self.transposed @ multipliers)
+        return fitted
+
+    @cached_property
     def balance(self) -> Balance:
         product = self.product
         # Symmetric sets and simplices balance without a solve.

@@ -1,0 +1,1 @@
+"""Designed tests: detectors, their assembly, and the rules that apply them."""
