@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from infsup.backends.builder import ProgramBuilder
+from infsup.backends.linear import stack
 from infsup.backends.protocol import Status
 from infsup.compiler.sets.conic import ConicSet, conic_set
 from infsup.compiler.sets.support import Image
@@ -61,20 +62,17 @@ def _line(span: Span) -> str:
 
 
 def unseen_direction(view: ConicSet, whitened: Affine, target: Affine) -> Point | None:
-    """A ray of the set along which the target changes and the observations' means do not, if a solver finds one."""
+    """A difference of two rays of the set that moves the target and not the observations, if a solver finds one."""
     seen, wanted = Image.of(view, whitened).matrix, Image.of(view, target).matrix
     mixture = np.cos(np.arange(wanted.shape[0]) ** 2.0) @ wanted  # without structure, so that no entries cancel
     if not mixture.any():
         return None
-    for sign in (1, -1):
-        program = ProgramBuilder()
-        ray = view.system.member(program, 0.0)
-        program.zero(seen @ ray)
-        program.zero(sign * mixture / np.abs(mixture).max() @ ray - 1)
-        outcome = precise()(program.minimise(0.0, ray))
-        if outcome.status is Status.SOLVED:
-            return view.space.point(view.units * outcome[ray])
-    return None
+    program = ProgramBuilder()
+    forward, backward = view.system.member(program, 0.0), view.system.member(program, 0.0)
+    program.zero(seen @ (forward - backward))
+    program.zero(mixture / np.abs(mixture).max() @ (forward - backward) - 1)
+    outcome = precise()(program.minimise(0.0, stack(forward, backward)))
+    return view.space.point(view.units * outcome[forward - backward]) if outcome.status is Status.SOLVED else None
 
 
 def unidentified(problem: Problem, direction: Point, span: Span | None) -> ModelError:
