@@ -10,4 +10,6 @@ __all__ = ["Hints", "Prior", "Rectangle", "lower_bound"]
 
 def lower_bound(problem: Problem, target: Estimate, hints: Hints) -> LowerBound:
     """The largest proved bound, in the target's unit and measure."""
-    return LowerBound()
+    from infsup.compiler.estimation.lower.survey import survey  # most runs never read the bound
+
+    return survey(problem, target, hints)

@@ -1,0 +1,1 @@
+"""The modulus program, whose dual is the best linear estimate of one number."""

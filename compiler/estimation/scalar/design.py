@@ -1,0 +1,174 @@
+"""The best linear estimate of one number, and its proof.
+
+For the estimate g'w + f'e + h from noisy w and exact e, let s+ and s- be the supports of the set at plus and minus
+b - A'g - C'f. The best h is (s+ - s-) / 2, and the worst bias is (s+ + s-) / 2.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.modulus.box import Box
+from infsup.backends.modulus.program import ModulusProgram, Piece, Proposal, Side
+from infsup.compiler.estimation.scalar.criteria import Criterion
+from infsup.compiler.sets.repair import EPSILON
+from infsup.compiler.sets.support import Claim, Image, settle
+from infsup.compiler.sets.symmetry import is_symmetric, opposite_rows
+from infsup.compiler.solve import Solve
+from infsup.model.errors import SolveError
+from infsup.model.operators import Array
+
+_SOLVES = 5
+_NEGLIGIBLE = 1e-9  # of the target's unit: a risk below this is zero, as far as a gap can tell
+
+
+class Member(NamedTuple):
+    """A point `v` of a piece, and its share in a point of the pieces' hull."""
+
+    piece: int
+    v: Array
+    share: float
+
+
+class Rule(NamedTuple):
+    """Weights on the noisy and exact rows of the images, and what is proved of them."""
+
+    weights: Array
+    offset: float
+    bias: float
+    deviation: float
+    leak: float
+    risk: float
+
+
+class Solution(NamedTuple):
+    rule: Rule
+    gap: float
+    claim: float | None
+    pair: tuple[list[Member], ...]  # the hardest two points of the hull; empty if none was proved to lie in it
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarDesign:
+    """The first row of each image is wanted, the next `program.noisy` have white noise, and the rest have none."""
+
+    images: tuple[Image, ...]
+    criterion: Criterion
+    program: ModulusProgram
+
+    @staticmethod
+    def of(images: tuple[Image, ...], noisy: int, criterion: Criterion) -> "ScalarDesign":
+        systems = [image.view.system for image in images]
+        pieces = tuple(
+            Piece(system.G, system.b, system.product.cones, image.matrix, image.origin)
+            for system, image in zip(systems, images, strict=True)
+        )
+        program = ModulusProgram(pieces, noisy, _unit(images, noisy), criterion.outline(), criterion.slopes)
+        if len(images) == 1 and (opposite := opposite_rows(systems[0])) is not None:
+            system, outputs = systems[0], images[0].matrix
+            may_be_box = outputs.shape[0] == 1 + noisy and (system.product.widths == 1).all()
+            box = Box.of(system.G, system.b, opposite, outputs) if may_be_box else None
+            program = replace(program, is_symmetric=is_symmetric(system, opposite), box=box)
+        return ScalarDesign(images, criterion, program)
+
+    def solve(self, solve: Solve) -> Solution:
+        """Solves again while the program's unit was far off, or its model of the criterion is rough."""
+        program, is_direct = self.program, solve.is_structured and self.program.box is not None
+        solve = replace(solve, is_structured=is_direct)
+        best: Solution | None = None
+        floor, modelled = 0.0, None
+        for _ in range(_SOLVES):
+            try:
+                proposal = solve.structured(program)
+                rule = self._certify(proposal)
+            except SolveError:
+                if best is None:
+                    raise
+                break
+            reached, pair = self._hardest(proposal, rule)
+            floor = max(floor, reached)
+            if best is None or rule.risk <= best.rule.risk * (1 + 1e-7):
+                best = Solution(rule, 1.0, proposal.claim if np.isfinite(proposal.claim) else None, pair)
+            gap = max(best.rule.risk - floor, 0.0) / max(best.rule.risk, _NEGLIGIBLE * self.program.unit)
+            best = best._replace(gap=gap)
+            loss = self.criterion.refined(rule.bias, rule.deviation, modelled)
+            is_scaled = gap < 1e-6 or 0.1 < rule.risk / program.unit < 30
+            if is_direct or (is_scaled and loss is None):
+                break
+            modelled = (rule.bias, rule.deviation) if loss else modelled
+            program = replace(program, unit=max(rule.risk, 1e-4 * program.unit), loss=loss or program.loss)
+        assert best
+        return best
+
+    def _certify(self, proposal: Proposal) -> Rule:
+        weights, count = proposal.weights, proposal.weights.size
+        freedom = sp.eye_array(count + 1, count, k=-1, format="csr")
+        claims = [
+            Claim(image, sign * np.concatenate([[1.0], -weights]), part.multipliers, -sign * freedom)
+            for sign, side in zip((1, -1), proposal.sides, strict=False)
+            for image, part in zip(self.images, side, strict=True)
+        ]
+        step, repaired = settle(claims)
+        proofs = [
+            claim.image.certify(claim.weights + claim.freedom @ step, multipliers)
+            for claim, multipliers in zip(claims, repaired, strict=True)
+        ]
+        supports = np.reshape([proof.value for proof in proofs], (-1, len(self.images))).max(axis=1)
+        if not np.isfinite(supports).all():
+            raise SolveError("the solver's weights could not be proved to have a finite bias")
+        weights = weights + step
+        above, below = supports[0], supports[-1]  # a symmetric set's image has its origin at zero
+        bias = float(max(above + below, 0.0) / 2 + EPSILON * np.abs(supports).max())
+        deviation = float(np.linalg.norm(weights[: self.program.noisy]))
+        risk = self.criterion.value(bias, deviation)
+        return Rule(weights, float(above - below) / 2, bias, deviation, max(proof.leak for proof in proofs), risk)
+
+    def _hardest(self, proposal: Proposal, rule: Rule) -> tuple[float, tuple[list[Member], ...]]:
+        """A value that no linear estimate beats, and the two points that prove it."""
+        best: tuple[float, tuple[list[Member], ...]] = (0.0, ())
+        noisy = self.program.noisy
+        # Along a ray the pair is infinitely far apart, so it is drawn back. Otherwise one try settles it.
+        for least in (1e-4, 1e-3, 1e-2, 1e-6):
+            pair = [self._members(side, least) for side in proposal.sides]
+            if not all(pair):
+                continue
+            if len(pair) == 1:
+                pair.append([member._replace(v=-member.v) for member in pair[0]])
+            first, second = (sum(m.share * self.images[m.piece].at(m.v) for m in side) for side in pair)
+            apart = np.asarray(first - second)
+            gap = apart[0] - np.abs(rule.weights[noisy:]) @ np.abs(apart[1 + noisy :])
+            reached = self.criterion.floor(float(gap), float(np.linalg.norm(apart[1 : 1 + noisy])))
+            if reached > best[0] or not best[1]:
+                best = (max(reached, 0.0), tuple(pair))
+            if reached >= rule.risk * (1 - 1e-6) or sum(part.share for part in proposal.sides[0]) > 1e-2:
+                break
+        return best
+
+    def _members(self, side: Sequence[Side], least: float) -> list[Member]:
+        shares = np.maximum([part.share for part in side], 0.0)
+        extra = max(least - shares.sum(), 0.0) / shares.size
+        found = []
+        for piece in np.flatnonzero(shares + extra > 1e-9 * shares.max()):
+            system, share = self.images[piece].view.system, shares[piece] + extra
+            point = side[piece].point + extra * system.inside if extra else side[piece].point
+            if (v := system.pulled_inside(point / share)) is not None:
+                found.append(Member(int(piece), v, share))
+        total = sum(member.share for member in found)
+        return [member._replace(share=member.share / total) for member in found]
+
+
+def _unit(images: tuple[Image, ...], noisy: int) -> float:
+    """A guess at the risk: the most that one variable, or a change of piece, moves the target before it is seen."""
+    largest = 0.0
+    for image in images:
+        matrix, rows = image.matrix, slice(1, 1 + noisy)
+        entries = slice(matrix.indptr[1], matrix.indptr[1 + noisy])
+        gains = np.sqrt(np.bincount(matrix.indices[entries], matrix.data[entries] ** 2, matrix.shape[1]))
+        wanted = slice(0, matrix.indptr[1])
+        moves = np.abs(matrix.data[wanted]) / np.maximum(gains[matrix.indices[wanted]], 1.0)
+        jump = abs(image.origin[0]) / max(float(np.linalg.norm(image.origin[rows])), 1.0)
+        largest = max(largest, moves.max(initial=0.0), jump)
+    return float(largest) or 1.0

@@ -1,0 +1,114 @@
+"""The worst bias and the standard deviation of the user's own estimate, `weights @ y + offset`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from infsup.backends.builder import ProgramBuilder
+from infsup.backends.protocol import Status
+from infsup.compiler.estimation.scene import Scene
+from infsup.compiler.schemes.whitening import known_noise
+from infsup.compiler.sets.allowed import describe_direction
+from infsup.compiler.sets.least_norm import LeastNorm
+from infsup.compiler.sets.support import Image, Proved
+from infsup.compiler.sets.symmetry import opposite_rows
+from infsup.compiler.solve import Solve, precise
+from infsup.model.affine import concatenate
+from infsup.model.errors import ModelError, SolveError
+from infsup.model.operators import Array, dense
+from infsup.model.schemes import Gaussian
+from infsup.model.targets import Estimate
+
+_TIGHT = 1e-7
+
+
+class Given(NamedTuple):
+    weights: Array
+    offset: float
+    bias: float
+    reached: float  # the bias at the hardest signal found
+    deviation: float
+    leak: float
+    hardest: tuple[Mapping[str, Array], ...]
+
+
+def certify_weights(scene: Scene, target: Estimate, solve: Solve) -> Given:
+    observations = scene.problem.observations
+    means = [each.scheme.mean for each in observations if isinstance(each.scheme, Gaussian)]
+    weights = np.asarray(dense(target.weights), float).ravel()
+    offset = 0.0 if target.offset is None else float(np.ravel(target.offset)[0])
+    variance = 0.0
+    for observation, part in zip(observations, np.split(weights, np.cumsum([m.rows for m in means])), strict=False):
+        noise = known_noise(observation)
+        assert noise is not None
+        variance += (part @ noise @ part if noise.ndim == 2 else noise @ part**2) / (observation.repeats or 1)
+
+    # The target and the means stay apart, so that rounding is judged against the terms that cancel.
+    both, error = concatenate([target.expression, *means]), np.concatenate([[1.0], -weights])
+    bias, leak, reached = 0.0, 0.0, 0.0
+    hardest: tuple[Mapping[str, Array], ...] = ()
+    for piece, image in enumerate(Image.of(each.view, both) for each in scene.images):
+        for sign in (1, -1):
+            proved, v = _support(image, sign * error, solve)
+            if proved.value == np.inf:
+                raise _unbounded(scene, target, image, sign * error)
+            bias, leak = max(bias, proved.value - sign * offset), max(leak, proved.leak)
+            if v is not None and (here := sign * (error @ image.at(v) - offset)) >= reached:
+                reached, hardest = float(here), (scene.named(piece, v),)
+    return Given(weights, offset, bias, reached, float(max(variance, 0.0) ** 0.5), leak, hardest)
+
+
+def _support(image: Image, weights: Array, solve: Solve) -> tuple[Proved, Array | None]:
+    """Independent slabs have unique multipliers, which a linear solve finds more exactly than any conic solver."""
+    system = image.view.system
+    is_slabs = (system.product.widths == 1).all() and system.b.size <= 2 * system.size
+    opposite = opposite_rows(system) if is_slabs else None
+    return (None if opposite is None else _on_slabs(image, weights, opposite)) or image.maximise(weights, solve)
+
+
+def _on_slabs(image: Image, weights: Array, opposite: Array) -> tuple[Proved, Array] | None:
+    system, direction = image.view.system, image.matrix.T @ weights
+    rows = np.flatnonzero(np.arange(opposite.size) <= opposite)
+    edges, lengths = system.G[rows], abs(system.G) @ np.ones(system.size)
+    to_multipliers, to_point = LeastNorm(edges), LeastNorm(edges.T)
+    needed, v = np.zeros(rows.size), np.zeros(system.size)
+    for _ in range(4):
+        needed += to_multipliers(direction - edges.T @ needed)
+    is_upper = (needed >= 0) | (opposite[rows] == rows)
+    ratios = np.where(is_upper, 1.0, -lengths[rows] / lengths[opposite[rows]])
+    tight, multipliers = np.where(is_upper, rows, opposite[rows]), np.zeros(opposite.size)
+    multipliers[tight] = needed * ratios
+    for _ in range(4):
+        v += to_point(system.b[tight] * ratios - edges @ v)
+    proved, point = image.certify(weights, multipliers), system.pulled_inside(v)
+    if point is None or not proved.value - weights @ image.at(point) <= _TIGHT * np.abs(system.b) @ np.abs(multipliers):
+        return None
+    return proved, point
+
+
+def _unbounded(scene: Scene, target: Estimate, image: Image, weights: Array) -> ModelError | SolveError:
+    """A `ModelError` only where a ray of the set is found along which the bias grows."""
+    system, direction = image.view.system, image.matrix.T @ weights
+    terms = abs(image.matrix).T @ np.abs(weights)
+    ray = direction.copy()  # its part along the set's lines
+    for _ in range(4):
+        ray -= system.transposed @ system.absorber(ray)
+    if (
+        not direction @ ray > 1e-14 * terms @ np.abs(ray)
+        or np.abs(system.G @ ray).max(initial=0) > 1e-9 * abs(ray).max()
+    ):
+        program = ProgramBuilder()
+        point = system.member(program, 0.0)
+        program.zero(direction / (np.abs(direction).max() or 1.0) @ point - 1)
+        if (outcome := precise()(program.minimise(0.0, point))).status is not Status.SOLVED:
+            return SolveError("the bias of these weights could not be bounded", target.span)
+        ray = outcome[point]
+    shown = describe_direction(scene.problem, image.view.space.point(image.view.units * ray))
+    share = direction @ ray / (terms @ np.abs(ray))
+    return ModelError(
+        "these weights have no finite risk: their bias grows without limit",
+        target.span,
+        f"it grows in the direction {shown}, where the weights miss the target by a share of {share:.2g}",
+        "make the weights exact in that direction, to full precision, or bound the signal there",
+    )
