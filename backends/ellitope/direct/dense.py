@@ -45,12 +45,13 @@ def ridge_root(matrix: Array) -> Array:
     return np.asarray(lapack.dtpqrt(0, min(side, max(8, side // 16), 32), np.eye(side).T, matrix.T)[0])
 
 
-def common_basis(first: Array, second: Array) -> Array:
-    """Unit vectors that diagonalise two symmetric matrices, of which the second is positive definite."""
+def common_basis(first: Array, second: Array) -> tuple[Array, Array]:
+    """Unit vectors that diagonalise two symmetric matrices, the second positive definite; and the dual basis."""
     factor = cholesky(second)
     vectors = np.linalg.eigh(lapack.dsygst(first.T, factor, lower=True)[0])[1]
     basis = blas.dtrsm(1.0, factor, vectors.T, side=1, lower=True).T
-    return np.asarray(basis / np.sqrt(np.einsum("ij,ij->j", basis, basis)))
+    lengths = np.sqrt(np.einsum("ij,ij->j", basis, basis))
+    return basis / lengths, factor @ vectors * lengths
 
 
 def largest_ratio(first: Array, second: Array) -> float:

@@ -42,10 +42,10 @@ def solve(design: Diagonals, settings: Settings) -> Answer:
 def _start(design: Diagonals) -> tuple[DiagonalEstimate, Limits]:
     limits = Limits.start([Groups(np.diff(design.forms.indptr).clip(1), (), design.budgets)])
     interior = limits.multipliers()[0]
-    q = 1 / (interior.scalars @ design.forms)
-    q *= FILL / (design.forms @ q / limits.t).max()
+    forms = interior.scalars @ design.forms
+    q = FILL / (forms * (design.forms @ (1 / forms) / limits.t).max())
     estimate = DiagonalEstimate(design, interior, q, q, design.a * design.b * q / (1 + design.a**2 * q))
-    mu, limits = opening(limits, estimate.traces, estimate.risk, estimate.degree)
+    mu, limits = opening(limits, estimate, ((design.b - estimate.h * design.a) ** 2 / forms).max())
     return replace(estimate, z=mu / q), limits
 
 

@@ -129,7 +129,7 @@ class HullPoint:
     def offer(
         self, scalars: Array, target: float | Array, predicted: HullMove | None
     ) -> tuple[Array, Callable[[Array, Array], HullMove]]:
-        """The change of t if lambda stays at `scalars`, and the move for a change of lambda, of which t feels a part."""
+        """The change of t if lambda stays at `scalars`, and the move for a change of lambda and its felt part."""
         hull, pair, (inverse, root) = self.hull, self.pair, self._factors
         missing = hull.h - hull.G @ self.w - pair.x
         aim = pair.aim(target, predicted.pair if predicted else None)

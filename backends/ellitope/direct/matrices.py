@@ -71,8 +71,8 @@ class MatrixEstimate:
     ) -> Callable[[Array, float, MatrixMove | None], tuple[MatrixMove, Reply]]:
         D, seen, frames = self.D, self.seen, []
         for part, V, Z, entries in zip(self.parts, self.V, self.Z, limits.layout.entries, strict=True):
-            basis = newton_basis(D[:, part.columns], seen[:, part.columns], Z)
-            frames.append(Frame(part.columns, entries, basis, part.stack.pencil(V @ basis), Z))
+            basis, dual = newton_basis(D[:, part.columns], seen[:, part.columns], Z)
+            frames.append(Frame(part.columns, entries, basis, dual, part.stack.pencil(V @ basis), Z))
         system = NewtonSystem(frames, D, seen, limits.compliance())
         forms, columns = system.combine(limits.pair.x), [part.columns for part in self.parts]
 
@@ -87,7 +87,9 @@ class MatrixEstimate:
             if predicted is not None:
                 tops = [top + dD[:, own].T @ dD[:, own] for top, own in zip(tops, columns, strict=True)]
             # A residual stays in Z = S - D'D, where the bracket feels all of it; the predictor only sets the target.
-            accuracy = Accuracy(0.1 * mu, 0.1, mu * mu) if target else Accuracy(mu, 1.0, np.inf)
+            accuracy = (
+                Accuracy(0.1 * mu, 0.1, mu * mu * max(self.degree / 32, 1)) if target else Accuracy(0.5 * mu, 0.5)
+            )
             reply = system.solve(system.into_basis(tops) - forms, room, accuracy)
             dQ = system.changes()
             halves = [(aim - Z - Z @ E) / 2 for aim, Z, E in zip(aims, self.Z, dQ, strict=True)]

@@ -26,7 +26,7 @@ class Accuracy(NamedTuple):
 
     energy: float
     reduction: float
-    plain: float
+    plain: float = np.inf
 
 
 class Frame(NamedTuple):
@@ -35,12 +35,13 @@ class Frame(NamedTuple):
     columns: slice  # among the unknowns of all pieces
     entries: slice  # among the multipliers of all pieces
     basis: Array
+    dual_basis: Array
     pencil: Pencil
     Z: Array
 
 
-def newton_basis(D: Array, seen: Array, Z: Array) -> Array:
-    """For X = D'D and Y = seen'seen."""
+def newton_basis(D: Array, seen: Array, Z: Array) -> tuple[Array, Array]:
+    """With its dual, for X = D'D and Y = seen'seen."""
     X, Y, mu = D.T @ D, seen.T @ seen, Z.trace() / len(Z)
     balance = np.sqrt(mu * (Y.trace() + 1e-30) / (2 * X.trace() + 1e-12 * mu))
     Y.flat[:: len(Y) + 1] += balance
@@ -56,6 +57,7 @@ class NewtonSystem:
         self.X, self.Y = D.T @ D, seen.T @ seen
         self.halved_Z = [frame.basis.T @ frame.Z @ frame.basis / 2 for frame in frames]
         self.identities = [frame.basis.T @ frame.basis for frame in frames]
+        self.metrics = [frame.dual_basis.T @ frame.dual_basis for frame in frames]
         ends = np.cumsum([frame.Z.size for frame in frames]).tolist()
         self.places = [slice(end - frame.Z.size, end) for frame, end in zip(frames, ends, strict=True)]
 
@@ -101,7 +103,7 @@ class NewtonSystem:
             rest = residual - explained
             guess = kernel * rest
             energy = guess @ rest + change @ C @ change
-            if not (left and energy > 0) or (energy <= enough and rest @ rest <= accuracy.plain):
+            if not (left and energy > 0) or (energy <= enough and self._is_within(rest, accuracy.plain)):
                 break
             carry, previous = energy / previous, energy
             along, lead, combined = guess + carry * along, change + carry * lead, explained + carry * combined
@@ -114,6 +116,11 @@ class NewtonSystem:
         self.E, self.top = self.E + E, top - rest
         self.used, self.multipliers = room + C @ multipliers, multipliers + change
         return Reply(self.multipliers, multipliers, self.used)
+
+    def _is_within(self, residual: Array, bound: float) -> bool:
+        """Whether the squared norm is, out of the basis, which may be far from orthogonal."""
+        products = (metric @ part for metric, part in zip(self.metrics, self._split(residual), strict=True))
+        return bound == np.inf or sum(np.einsum("ij,ji->", product, product) for product in products) <= bound
 
     def _project(self, residual: Array, room: Array | float) -> Array:
         parts = zip(self.frames, self._split(self.kernel * residual), strict=True)

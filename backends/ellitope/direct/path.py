@@ -67,10 +67,14 @@ class Estimate(Protocol[Move]):
     def bracket(self, limits: Limits) -> tuple[Lower, Upper]: ...
 
 
-def opening(limits: Limits, traces: Array, risk: float, degree: int) -> tuple[float, Limits]:
-    """The first mu, and the limits to go with the first prior: their multipliers cost about twice its risk."""
-    mu = 2 * risk / (degree + limits.degree)
-    return mu, limits.loaded(traces, 3 * risk / (limits.scalars @ limits.t))
+def opening(limits: Limits, estimate: Estimate[Move], excess: float) -> tuple[float, Limits]:
+    """The first mu, and the limits to go with the first prior, whose bias needs `excess` times their multipliers.
+
+    Multipliers far too small for the bias would allow only tiny steps.
+    """
+    unit = limits.scalars @ limits.t
+    cost = max(2 * estimate.risk, 0.4 * excess * unit)
+    return cost / (estimate.degree + limits.degree), limits.loaded(estimate.traces, cost / unit)
 
 
 def follow(estimate: Estimate[Move], limits: Limits, settings: Settings, started: float) -> Answer:

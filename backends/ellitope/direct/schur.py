@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from infsup.backends.conic import Array, pack, triangle, unpack
 from infsup.backends.ellitope.forms import Forms, dense
 
-_SPREAD = 1.2  # the widest range, in logarithms, of the ratio of two kernel rows that share a block
+_SPREAD = 0.9  # the widest range, in logarithms, of the ratio of two kernel rows that share a block
 
 
 class Pencil(Protocol):

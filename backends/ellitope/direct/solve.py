@@ -47,7 +47,8 @@ def _solve(pieces: Sequence[Piece], settings: Settings, started: float) -> Answe
         V.append(np.eye(n) * np.sqrt(FILL / (piece.forms.traces(np.eye(n)) / limits.t[section.groups]).max()))
         column += n
     estimate = MatrixEstimate(parts, V, [])
-    mu, limits = opening(limits, estimate.traces, estimate.risk, estimate.degree)
+    biases = [estimate.D[:, part.columns] / factor[0, 0] for part, factor in zip(parts, V, strict=True)]
+    mu, limits = opening(limits, estimate, max(np.linalg.eigvalsh(D.T @ D)[-1] for D in biases))
     estimate.Z = [mu * np.eye(len(factor)) for factor in V]
 
     answer = follow(estimate, limits, settings, started)

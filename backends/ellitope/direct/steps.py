@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 SHORTEST = 1e-6
-_MARGIN = 0.92
+_MARGIN = 0.95
 
 
 def longest(tests: Iterable[Callable[[float], bool]], step: float = 1.0) -> float:
