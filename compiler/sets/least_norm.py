@@ -26,7 +26,10 @@ class LeastNorm:
         self._inverse = None
         scaled = M @ sp.diags_array(self._scales)
         system = sp.block_array([[1e-7 * sp.eye_array(rows), scaled], [scaled.T, -1e-14 * sp.eye_array(columns)]])
-        self._factors = splu(system.tocsc())
+        # Pivoting on a long row would fill the factors, so such rows are made too small to be chosen.
+        counts = np.diff((system := system.tocsr()).indptr)
+        self._damping = np.where(counts > 10 * np.sqrt(counts.size), 1e-30, 1.0)
+        self._factors = splu((sp.diags_array(self._damping) @ system).tocsc())
 
     def __reduce__(self) -> tuple[type, tuple[sp.sparray]]:
         return LeastNorm, (self._matrix,)  # sparse factors do not pickle
@@ -35,4 +38,4 @@ class LeastNorm:
         if self._inverse is not None:
             return np.asarray(self._inverse @ (self._scales * r))
         rows = self._matrix.shape[0]
-        return np.asarray(self._factors.solve(np.concatenate([np.zeros(rows), self._scales * r]))[:rows])
+        return np.asarray(self._factors.solve(self._damping * np.concatenate([np.zeros(rows), self._scales * r]))[:rows])

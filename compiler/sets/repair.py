@@ -57,7 +57,7 @@ def repair(equations: Sequence[Equation], parameters: int = 0, has_rays: bool = 
         excess = max(e.excess(z, r) for e, z, r in zip(equations, found, residuals, strict=True))
         has_stalled = excess > best[0] / 2
         best = min(best, (excess, found, step), key=lambda candidate: candidate[0])
-        if excess <= 0.01 or (has_stalled and (is_rigid or best[0] <= 1)):
+        if excess <= (0.01 if attempt else 0.3) or (has_stalled and (is_rigid or best[0] <= 1)):
             break
         if is_rigid and not parameters:
             found = [z + e.system.absorber(r) for e, z, r in zip(equations, found, residuals, strict=True)]

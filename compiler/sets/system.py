@@ -73,9 +73,17 @@ class System:
     def inside(self) -> Array:
         """A point in the relative interior, as far as a solver can find one."""
         nearest = self.on_equalities(np.zeros(self.size))
-        if self.product.depth(self.b - self.G @ nearest).min(initial=1.0) > 1e-3 or self.deepest.x is None:
+        depths = self.product.depth(self.b - self.G @ nearest)
+        if depths.min(initial=1.0) > 1e-3 or self._is_central(depths) or self.deepest.x is None:
             return nearest
         return self.on_equalities(self.deepest.x[:-1])
+
+    def _is_central(self, depths: Array) -> bool:
+        """Whether the cones' pulls cancel at a point of these depths, as at the middle of slabs however thin."""
+        if not (depths > 0).all():
+            return False
+        pulls = self.product.axis / depths[self.product.owners]
+        return bool((np.abs(self.transposed @ pulls) <= 1e-12 * (abs(self.transposed) @ np.abs(pulls))).all())
 
     def pulled_inside(self, point: Array) -> Array | None:
         """A point of the set near a solver's nearly feasible one, or `None` if there is no proof of one."""
@@ -150,7 +158,8 @@ class System:
     @cached_property
     def is_bounded(self) -> bool:
         """No ray moves a cone, and no line escapes them all."""
-        if not (self.balance.is_bounding | self.product.is_zero).all():
+        is_constrained = np.bincount(self.G.indices, minlength=self.size) > 0
+        if not is_constrained.all() or not (self.balance.is_bounding | self.product.is_zero).all():
             return False
         residual = np.cos(np.arange(1.0, self.size + 1) ** 2)  # any direction without structure will do
         for _ in range(3):
