@@ -107,7 +107,7 @@ def _watched(solver: Any, settings: Settings) -> Any:
 
 def _gram_fills(F: sp.csc_array) -> bool:
     width = F.shape[1]
-    return width > 100 and min(width**2, np.square(np.bincount(F.indices)).sum()) > 10 * (F.nnz + width)
+    return bool(width > 100 and min(width**2, np.square(np.bincount(F.indices)).sum()) > 10 * (F.nnz + width))
 
 
 def _gram(F: sp.csc_array) -> sp.csc_array:

@@ -8,6 +8,9 @@ MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "<na>", "null", "none", "mi
 TRUTHS = {"true": 1.0, "false": 0.0}
 SHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)")
 
+TOTALS = frozenset({"total", "totals", "grand total", "sum", "all"})
+_DECORATED = re.compile(r"\([-\d.,]+\)|[\d.,]+-|-?[<>$\u20ac\u00a3] ?[-\d.,]+|[-\d.,]+ ?[$\u20ac\u00a3]")
+
 _GAPS = " '\u00a0\u202f\u2009\u2019"  # between thousands, whatever the decimal mark
 _PLAIN = str.maketrans({"\u2212": "-", **dict.fromkeys(_GAPS)})
 
@@ -41,6 +44,11 @@ def is_missing(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
+
+
+def is_decorated(cell: str) -> bool:
+    """A number with brackets, a trailing minus, a bound or a currency. It is neither read nor taken for a label."""
+    return bool(_DECORATED.fullmatch(cell))
 
 
 def mark_shown(cells: Iterable[str], otherwise: Mark) -> Mark:

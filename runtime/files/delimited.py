@@ -14,7 +14,7 @@ import numpy as np
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
 from infsup.model.table import Table
-from infsup.runtime.files.cells import Mark, is_number, mark_shown, shown
+from infsup.runtime.files.cells import TOTALS, Mark, is_number, mark_shown, shown
 from infsup.runtime.files.grid import from_numbers, from_rows
 from infsup.runtime.files.layout import Layout, Row, find_layout
 from infsup.runtime.files.options import Options
@@ -35,12 +35,12 @@ def read_delimited(path: Path, options: Options) -> Array | Table:
             options, head = replace(options, separator=options.separator or declared[1]), head[1:]
         separator = options.separator or _separator(path.name, head, options)
         rows = _head_rows(head, separator)
-        layout = find_layout(path.name, rows, options)
+        layout = find_layout(path.name, rows, replace(options, separator=separator))
         mark = Mark(options.decimal or (Mark.UNKNOWN if separator == ";" else Mark.LIKELY_POINT))
         with suppress(ValueError):
             return from_numbers(path.name, _plain_body(path, options, separator, layout, rows, mark), layout)
         body = _cells(path.name, _lines(path, options, layout.first_row), separator)
-        return from_rows(path.name, body, layout, mark)
+        return from_rows(path.name, body, layout, mark, infer_mark=options.decimal is None)
     except UnicodeError:
         raise ModelError(
             f"{path.name} is not {options.encoding.removesuffix('-sig').upper()} text",
@@ -79,7 +79,7 @@ def _separator(file: str, head: Lines, options: Options) -> str:
     votes = []
     for separator, rule in (("\t", any), (";", any), ("|", any), (" ", all), (",", any), (" ", any), (_NONE, any)):
         if separator != "," or options.decimal != "," or any('"' in line for line in lines):
-            split = (next(_reader([line], separator), []) for line in lines if separator in line or separator == _NONE)
+            split = (next(_reader([line], separator)) for line in lines if separator in line or separator == _NONE)
             cells = ([cell.strip() for cell in row] for row in split if len(row) > 1 or separator == _NONE)
             count = sum(rule(map(is_number, row)) and not row[0].endswith(",") for row in cells)
             votes.append((separator, count))
@@ -134,7 +134,10 @@ def _head_rows(head: list[tuple[int, str]], separator: str) -> list[Row]:
             cells[:2] = [" ".join(cells[:2])]
         (number, opening), (_, closing), start = head[start], head[reader.line_num - 1], reader.line_num
         rows.append(Row(number, cells, opening.lstrip().startswith('"'), closing.rstrip().endswith('"')))
-    return [row for row in rows if any(row.cells) or len(row.cells) == 1]
+    # A lone "" is an empty row among titles, and a missing value from the header on.
+    numeric = next((at for at, row in enumerate(rows) if any(map(is_number, row.cells))), len(rows))
+    header = max((at for at, row in enumerate(rows[:numeric]) if any(row.cells)), default=-1)
+    return [row for at, row in enumerate(rows) if any(row.cells) or (len(row.cells) == 1 and at > header)]
 
 
 def _plain_body(path: Path, options: Options, separator: str, layout: Layout, head: list[Row], mark: Mark) -> Array:
@@ -150,13 +153,18 @@ def _plain_body(path: Path, options: Options, separator: str, layout: Layout, he
         lines,
         delimiter=None if separator == " " else separator,
         comments=None,
-        quotechar=None if layout.index is None else '"',
-        converters=None if layout.index is None else {layout.index: len},
+        quotechar=None if layout.labels is None else '"',
+        converters=None if layout.labels is None else {layout.labels: _label},
         ndmin=2,
     )
     if numbers.shape[1] != layout.width or np.isnan(numbers).any():
         raise ValueError("a cell is missing")
     return numbers
+
+
+def _label(cell: str) -> float:
+    """A row's name counts for nothing, but a row of totals needs the closer look that NaN brings."""
+    return np.nan if cell.strip(" :").lower() in TOTALS else 0.0
 
 
 def _cells(file: str, lines: Lines, separator: str) -> Iterator[tuple[int, list[str]]]:

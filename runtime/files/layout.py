@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     first_row: int  # of the data
     width: int
     names: list[str] | None
-    index: int | None  # the column that only labels the rows
+    labels: int | None  # the index column, which only labels the rows
 
 
 def find_layout(file: str, head: Sequence[Row], options: Options) -> Layout:
@@ -66,6 +66,8 @@ class _Head:
             names = ["", *names]
         width = max(self.length, first.reach)
         names = (names + [""] * width)[:width]
+        if self.options.index is False and not names[self.margin]:
+            names[self.margin] = f"column {self.margin + 1}"
         return Layout(below[0].number, width, names, self._index(names, below))
 
     def _past_titles(self) -> int:
@@ -86,6 +88,8 @@ class _Head:
         if not self._spans(row):
             if self._lacks_row_names(row, below):
                 return False
+            if not header_below:
+                self._check_no_misfit_header(row, following)
             return worded or header_below or self._is_corner(following)
         if not (header_below and self._is_all_names(following)):
             return False
@@ -103,18 +107,21 @@ class _Head:
 
     def _lacks_row_names(self, row: Row, below: list[Row]) -> bool:
         """R's `write.table` gives the row names no cell in the header."""
-        if len(row.cells) != self.length - 1 or len(below[0].cells) != self.length or self._is_all_names(below[0]):
-            return False
-        if self.options.index or (row.last_quoted and below[0].first_quoted):
-            return self.options.header is not False
-        if len(row.cells) > 1 and self._is_all_names(row) and not row.cells[0].startswith(("#", "%")):
+        is_short = len(row.cells) == self.width - 1 and not self._is_all_names(below[0])
+        is_from_r = self.options.index or (row.last_quoted and below[0].first_quoted)
+        return is_short and bool(is_from_r) and self.options.header is not False
+
+    def _check_no_misfit_header(self, row: Row, following: Row) -> None:
+        """A list of names just above the data, with one too few or with too many."""
+        is_list = row.reach > 1 and self._is_all_names(row) and not row.cells[0].startswith(("#", "%"))
+        is_short, is_long = len(row.cells) == self.width - 1, row.reach > self.length and self.options.separator != " "
+        if is_list and (is_short or is_long) and following.number == row.number + 1:
             raise ModelError(
-                f"{self.file}, row {row.number} has {len(row.cells)} names, and the next row {self.length} cells",
+                f"{self.file}, row {row.number} has {row.reach} names, and the table {self.width} columns",
                 None,
-                "if the first column names the rows, give `load` the option `index = true`",
-                f"if the row is a title, give it `skip = {row.number}`",
+                *["if the first column names the rows, give `load` the option `index = true`"] * is_short,
+                f"if the row is a title, give `load` the option `skip = {row.number}`",
             )
-        return False
 
     def _is_header(self, row: Row, below: list[Row]) -> bool:
         cells = row.cells[self.margin : row.reach]
@@ -124,16 +131,19 @@ class _Head:
             return True
         if not below:
             return False
-        if row.last_quoted and not below[0].last_quoted:
+        is_quoted = row.last_quoted and (row.first_quoted or not row.cells[0])
+        if is_quoted and not below[0].last_quoted and any(cells) and "," not in cells[-1]:
             return True
         if not cells:
             return False
-        if self._is_corner(row) and self.width > self.margin + 1:
-            labels = self._column(self.margin, below)
-            return _are_labels(labels) and not any(map(is_missing, cells[1:]))
         worded = [place for place, cell in enumerate(row.cells) if is_text(cell)]
         numbered = [place for place, cell in enumerate(row.cells) if is_number(cell)]
         names_like = self._look_like_names(row, numbered, below[:_ROWS_TO_JUDGE])
+        if self._is_corner(row):  # of an index column, or else a missing value
+            labels = self._column(self.margin, below)
+            is_count = len(labels) > 1 and labels == [str(at) for at in range(len(labels))]
+            is_index = all(map(is_text, labels)) or (_are_labels(labels) and (names_like or is_count or bool(worded)))
+            return is_index and not any(map(is_missing, cells[1:]))
         if worded and names_like and len(numbered) > 1:
             return True
         if worded or names_like:

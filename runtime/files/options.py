@@ -39,6 +39,7 @@ def checked(path: Path, given: Mapping[str, Any], allowed: Collection[str]) -> O
 
 
 def _value(name: str, value: Any) -> Any:
+    found: object
     match name:
         case "header" | "index":
             expected, found = "true or false", value if isinstance(value, bool) else None

@@ -35,7 +35,7 @@ def read_workbook(path: Path, options: Options) -> Array | Table:
         row.cells.extend([""] * (width - len(row.cells)))
     layout = find_layout(path.name, rows[:_HEAD_ROWS], options)
     body = ((row.number, row.cells) for row in rows if row.number >= layout.first_row)
-    return from_rows(path.name, body, layout, Mark(options.decimal or Mark.LIKELY_POINT))
+    return from_rows(path.name, body, layout, Mark(options.decimal or Mark.LIKELY_POINT), infer_mark=False)
 
 
 def _sheet(path: Path, book: Any, options: Options) -> Any:
@@ -67,12 +67,13 @@ def _rows(path: Path, sheet: Any, options: Options) -> Iterator[Row]:
         while cells and not cells[-1]:
             cells.pop()
         if cells and number not in options.skip:
-            yield Row(number, cells, last_quoted=isinstance(values[len(cells) - 1], str) and len(cells) > 1)
+            is_text = len(cells) > 1 and all(value is None or isinstance(value, str) for value in values)
+            yield Row(number, cells, last_quoted=is_text, first_quoted=is_text)
 
 
 def _spelt(value: object, options: Options) -> str:
-    if isinstance(value, float):  # with an exponent, so that no decimal mark is in doubt
-        return f"{value:.16e}".replace(".", options.decimal or ".")
+    if isinstance(value, float):
+        return repr(value).replace(".", options.decimal or ".")
     return "" if value is None else str(value).strip()
 
 
