@@ -71,19 +71,27 @@ def _bends(expression: Affine) -> tuple[Array, Array]:
 
 
 def _nonnegative(expression: Affine) -> Array:
-    known: Array = expression.constant >= 0
-    for variable, operator in expression.terms.items():
-        positive, negative = _signs(operator)
-        known &= ~negative if _is_nonnegative(variable.atom) else ~(positive | negative)
-    return known
+    """Which entries are known never to be negative."""
+    nonnegative: set[Variable] = set()
 
+    def entries(inner: Affine) -> Array:
+        known: Array = inner.constant >= 0
+        for variable, operator in inner.terms.items():
+            positive, negative = _signs(operator)
+            known &= ~negative if variable in nonnegative else ~(positive | negative)
+        return known
 
-def _is_nonnegative(atom: Atom | None) -> bool:
-    if isinstance(atom, Maximum):
-        return bool(_nonnegative(atom.argument).reshape(atom.argument.shape).any(axis=1).all())
-    if isinstance(atom, Transport):
-        return bool((atom.cost >= 0).all())
-    return atom is not None and not isinstance(atom, DataProduct)
+    for variable in variables_in([expression]):
+        match atom := variable.atom:
+            case Maximum():
+                is_known = entries(atom.argument).reshape(atom.argument.shape).any(axis=1).all()
+            case Transport():
+                is_known = (atom.cost >= 0).all()
+            case _:
+                is_known = is_curved(variable)
+        if is_known:
+            nonnegative.add(variable)
+    return entries(expression)
 
 
 def _signs(operator: Operator) -> tuple[Array, Array]:

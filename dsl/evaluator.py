@@ -7,13 +7,16 @@ from typing import TypeAlias
 import numpy as np
 
 from infsup.dsl import arithmetic, calculus, indexing, logic, messages, syntax
+from infsup.dsl.batch import Batch
 from infsup.dsl.inputs import Inputs
+from infsup.dsl.library.builtin import Builtin
 from infsup.dsl.library.catalogue import BUILTINS, CONSTANTS
 from infsup.dsl.sizes import require_entries, require_room, settled
 from infsup.dsl.syntax import Loop, Name, Node, Operation, joined
 from infsup.dsl.values import Generated, SetValue, Term, Value, as_list
 from infsup.model.affine import Affine, Variable
 from infsup.model.errors import InfsupError, ModelError, Span
+from infsup.model.formulas import Formula
 from infsup.model.limits import COMPREHENSION_ITEMS
 from infsup.model.schemes import Observation
 
@@ -26,7 +29,7 @@ class AlreadyReported(Exception):
 
 @dataclass(frozen=True)
 class Binding:
-    """A name that a statement defines. `origin` completes "`A` is 3 x 4, ...", and `value` is `FAILED` after an error."""
+    """A defined name. `origin` completes "`A` is 3 x 4, ...", and `value` is `FAILED` after an error."""
 
     keyword: str
     span: Span
@@ -166,9 +169,28 @@ class Evaluator:
             )
         if function.text not in BUILTINS:
             raise self._undefined(function, list(BUILTINS), is_called=True)
+        if function.text == "all" and (formula := self._all_at_once(node, local)):
+            return formula
         arguments = [self.term(argument, local) for argument in node.arguments]
         keywords = {keyword.name: self.term(keyword.value, local) for keyword in node.keywords}
         return BUILTINS[function.text].call(self.inputs, arguments, keywords)
+
+    def _all_at_once(self, node: syntax.Call, local: Locals) -> Formula | None:
+        match node.arguments:
+            case [syntax.Comprehension(item=body, loops=[Loop(conditions=()) as loop])] if not node.keywords:
+                values = self.term(loop.values, local).value
+            case _:
+                return None
+        is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "if" and values.size > 1
+        if not is_numbers or self._items + len(values) > COMPREHENSION_ITEMS:
+            return None
+
+        def builtin(name: str) -> Builtin | None:
+            return None if name in local or name == loop.name.text or self._visible(name) else BUILTINS.get(name)
+
+        formula = Batch(loop.name.text, values, lambda part: self.term(part, local), builtin).all(body)
+        self._items += len(values) if formula else 0
+        return formula
 
     def _operation(self, node: Operation, local: Locals) -> Value:
         first = node.operators[0]

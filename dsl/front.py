@@ -39,7 +39,7 @@ def check(
 
 
 def evaluate(source: Source, read: Callable[..., object] | None = None, seed: int = 0) -> Any:
-    """One constant expression: a dense array (of no axes for a number), text, a `Table`, `Counts`, or a list of these."""
+    """One constant: a dense array (of no axes for a number), text, a `Table`, `Counts`, or a list of these."""
     node = parse_expression(source)
     with guarded(node.span):
         return _plain(Evaluator(Inputs(read, seed)).term(node, {}))

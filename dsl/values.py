@@ -256,7 +256,7 @@ class Term(NamedTuple):
 
     def set(self) -> SetValue:
         if not isinstance(self.value, SetValue):
-            is_pair = isinstance(self.value, (*DENSE, tuple)) and np.size(self.value) == 2
+            is_pair = isinstance(self.value, np.ndarray) and self.value.shape == (2,)
             raise self.unlike("a set", *(["an interval is `box(lower, upper)`"] if is_pair else []))
         return self.value
 
