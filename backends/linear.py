@@ -100,7 +100,7 @@ class Linear:
             if left.size != self.size:
                 raise ValueError(f"no inner product of {left.size} entries with {self.size}")
             return (self * left).sum()
-        constant = left @ self.constant
+        constant = np.ravel(left @ self.constant)  # a sparse matrix of one row may give a scalar
         if self.rows.size == self.size and np.array_equal(self.rows, np.arange(self.size)):
             if isinstance(left, np.ndarray):
                 row, column = np.nonzero(left)

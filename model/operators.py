@@ -177,6 +177,28 @@ class Total(Operator):
 
 
 @dataclass(frozen=True, eq=False)
+class Adjoint(Operator):
+    of: Operator
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.of.shape[1], self.of.shape[0]
+
+    @property
+    def entries(self) -> int:
+        return self.of.entries
+
+    def apply(self, x: Array) -> Array:
+        return self.of.adjoint(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.of.apply(y)
+
+    def matrix(self) -> Matrix:
+        return self.of.matrix().T
+
+
+@dataclass(frozen=True, eq=False)
 class Fourier(Operator):
     """The unitary discrete Fourier transform, over all axes, of a complex array of shape `grid`."""
 
