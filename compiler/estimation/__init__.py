@@ -1,0 +1,1 @@
+"""Estimates: linear, scalar and polyhedral, and lower bounds on all of them."""

@@ -1,0 +1,174 @@
+"""The design as a conic program, for any loss, noise that depends on the signals, and products of constraints.
+
+    minimise  tau + Tr(H' inverse(Omega) H)   subject to   F' inverse(Omega) F + variance <= tau on every piece
+
+F is the bias, H the weights on the noise of known covariance, and Omega stands for the loss.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from infsup.backends.builder import ProgramBuilder
+from infsup.backends.conic import ConicProgram, ConicSize
+from infsup.backends.depth import ConeProduct
+from infsup.backends.linear import Linear, side_by_side
+from infsup.backends.protocol import Outcome
+from infsup.compiler.estimation import lower
+from infsup.compiler.estimation.linear.certificate import bias_columns, certify
+from infsup.compiler.estimation.linear.metric import Metric
+from infsup.compiler.estimation.linear.result import Design, repeated
+from infsup.compiler.estimation.linear.setting import Setting
+from infsup.compiler.sets.ellitope.majorant import Worst
+from infsup.compiler.solve import Solve
+from infsup.model.operators import Array, Explicit
+
+
+class Unknowns(NamedTuple):
+    """Matrices with a row for each entry of the target, in units of the risk."""
+
+    bias: Linear
+    noise: Linear  # on white noise
+    varying: Linear  # on the usable features of the observations whose noise varies
+    estimate: Callable[[Outcome], tuple[Array, Array]]
+
+
+def size(setting: Setting, loss: str) -> ConicSize:
+    region, k, m = setting.region, setting.target.expression.rows, setting.features.mean.rows
+    free = 0 if setting.target.weights is not None else (m if setting.varying else min(m, region.ones.size)) + 1
+    white = sum(known.place.stop - known.place.start for known in setting.features.known)
+    parts = [
+        ConicSize(k * free + 1, (), 0),
+        *Worst.sizes(region, k, min(free, region.ones.size)),
+        Metric.size(k, loss, region.points.shape[1], free),
+        Metric.size(k, loss, min(white, free or k) * (loss != "l2"), free if setting.varying else 1),
+        *(part for term, _ in setting.varying for part in term.sizes(k, loss, free)),
+    ]
+    cones = tuple(run for part in parts for run in part.cones if run.rows)
+    return ConicSize(sum(part.variables for part in parts), cones, sum(part.nonzeros for part in parts))
+
+
+def design(setting: Setting, loss: str, solve: Solve, emphasis: float = 1.0) -> Design:
+    guess = setting.pilot + float(np.sum(setting.reduced.forced**2))
+    return repeated(partial(_attempt, setting, loss, solve, emphasis, partial(_free, setting)), guess, solve)
+
+
+def certify_given(setting: Setting, loss: str, solve: Solve, weights: Array, offset: Array) -> Design:
+    errors = np.hstack([weights[:, :0], *(known.errors(weights) for known in setting.features.known)])
+    parts = bias_columns(setting, weights, offset)[2], _narrow(errors), _standardised(setting, weights)
+
+    def fixed(_: ProgramBuilder, scale: float) -> Unknowns:
+        bias, noise, varying = (Linear.of(part / scale) for part in parts)
+        return Unknowns(bias, noise, varying, lambda _: (weights, offset))
+
+    guess = np.sum((parts[0] * setting.region.deviations) ** 2) + np.sum(parts[1] ** 2) + np.sum(parts[2] ** 2)
+    return repeated(partial(_attempt, setting, loss, solve, 1.0, fixed), float(guess), solve)
+
+
+def _attempt(
+    setting: Setting,
+    loss: str,
+    solve: Solve,
+    emphasis: float,
+    pose: Callable[[ProgramBuilder, float], Unknowns],
+    value: float,
+) -> tuple[Design, float]:
+    program, scale = ProgramBuilder(), np.sqrt(value) or 1.0
+    metric, unknowns = Metric(program, setting.target.expression, loss), pose(program, scale)
+    k, variance, proofs = metric.side, Linear.of(np.zeros(setting.region.ones.size)), []
+    ends = np.cumsum([0, *(used.size for _, used in setting.varying)])
+    places = [slice(start, stop) for start, stop in pairwise(ends)]
+    for (term, used), place in zip(setting.varying, places, strict=True):
+        if used.size:
+            bound, proof = term.bound(
+                program, unknowns.varying[np.arange(k * ends[-1]).reshape(k, -1)[:, place]], metric
+            )
+            variance = variance + bound
+            proofs.append((proof, place))
+    worst, noise = Worst(program, setting.region, unknowns.bias, variance, metric), unknowns.noise * emphasis
+    if not noise.size:
+        conic = program.minimise(worst.bound)
+    elif loss == "l2":
+        conic = program.minimise(worst.bound, noise)
+    else:
+        conic = program.minimise(worst.bound + metric.squares(noise).sum())
+    outcome = solve.point(conic)
+
+    weights, offset = unknowns.estimate(outcome)
+    factor, standardised = metric.factor(outcome), _standardised(setting, weights) / scale
+    variances = [proof(outcome, factor, standardised[:, place]) for proof, place in proofs]
+    linear = sum((each.bound for each in variances), np.zeros(setting.region.ones.size))
+    unit = scale * np.sqrt(metric.budget)
+    found = certify(
+        setting,
+        Explicit(weights),
+        offset,
+        lambda columns: unit**2 * worst.prover(outcome)(columns / unit, linear),
+        factor * np.sqrt(metric.budget),
+        unit * max((each.jump for each in variances), default=0.0) if setting.varying else None,
+    )
+    total, extra = found.worst + found.variance, (emphasis**2 - 1) * found.variance
+    gap = found.gap(unit**2 * _dual_value(conic, outcome) * total / ((total + extra) or 1.0))
+    return Design(found, gap, unit**2 * outcome.objective - extra, lower.Hints()), (total + extra) / metric.budget
+
+
+def _free(setting: Setting, program: ProgramBuilder, scale: float) -> Unknowns:
+    """The weights are those of a white prior plus a step, measured so that no coefficient exceeds 1."""
+    reduced, k = setting.reduced, setting.target.expression.rows
+    m, count = len(reduced.noisy), sum(used.size for _, used in setting.varying)
+    is_designed = np.concatenate([np.ones(m - count, bool), *(term.designed for term, _ in setting.varying)])
+    if count:
+        allowed = np.eye(m)[:, is_designed | bool(reduced.taken.size)]
+        allowed = allowed @ la.null_space(reduced.taken.T @ allowed) if reduced.taken.size else allowed
+        left, values, _ = np.linalg.svd(allowed.T @ reduced.noisy)
+        left, values = allowed @ left, np.pad(values, (0, len(left) - values.size))
+    else:
+        left, values, _ = np.linalg.svd(reduced.noisy, full_matrices=False)
+        is_seen = values > 1e-15 * values.max(initial=0.0)
+        left, values = left[:, is_seen], values[is_seen]
+        left = left - reduced.taken @ (reduced.taken.T @ left)
+    damping = 1 / np.hypot(1.0, values)
+    basis = (left * damping).T
+    seen = basis @ reduced.noisy
+    start = reduced.wanted @ seen.T / scale
+    steps, exact = program.variable(start.size), program.variable(k * len(reduced.exact))
+
+    def times(matrix: Linear, right: Array) -> Linear:
+        return Linear.of(sp.kron(sp.eye_array(k), sp.coo_array(right.T), format="coo") @ matrix)
+
+    bias = (reduced.wanted / scale - start @ seen).ravel() - times(steps, seen) - times(exact, reduced.exact)
+    first = reduced.forced / scale + start @ basis
+    varying = times(steps, basis[:, m - count :]) + first[:, m - count :].ravel()
+    if count:
+        noise = times(steps, basis[:, : m - count]) + first[:, : m - count].ravel()
+    else:  # the forced weights are orthogonal to the others, so each part may be rotated on its own
+        noise = side_by_side(k, (steps + start.ravel()) * np.tile(damping, k), _narrow(reduced.forced / scale))
+
+    def estimate(outcome: Outcome) -> tuple[Array, Array]:
+        H = (start + outcome[steps].reshape(start.shape)) @ basis
+        return setting.estimate(scale * H, scale * outcome[exact].reshape(k, len(reduced.exact)))
+
+    return Unknowns(bias, noise, varying, estimate)
+
+
+def _narrow(matrix: Array) -> Array:
+    """A matrix with the same Gram matrix of rows, and no more columns than rows."""
+    return np.linalg.qr(matrix.T, mode="r").T if matrix.any() else matrix[:, :0]
+
+
+def _standardised(setting: Setting, weights: Array) -> Array:
+    return np.hstack([weights[:, :0], *(weights[:, used] * term.deviations for term, used in setting.varying)])
+
+
+def _dual_value(conic: ConicProgram, outcome: Outcome) -> float:
+    """The Lagrangian at multipliers in their cones, less what its remaining slope could take at the point's scale."""
+    assert outcome.x is not None and outcome.z is not None
+    x, z = outcome.x, ConeProduct(conic.cones).pushed_inside(outcome.z, dual=True)
+    image = np.zeros(0) if conic.F is None else conic.F @ x
+    slope = conic.c + conic.A.T @ z + (0.0 if conic.F is None else conic.F.T @ image)
+    return float(conic.offset - image @ image / 2 - conic.b @ z - np.abs(slope) @ np.abs(x))

@@ -1,0 +1,152 @@
+"""The design when everything is diagonal in one basis U. The weights are B U diag(g) U'A', and stay an operator.
+
+Given multipliers, the best weight for each coordinate is the least that keeps (b_i - h_i a_i)^2 <= (S'lambda)_i.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.ellitope.budgets import gauge
+from infsup.backends.ellitope.separable import SeparableProgram
+from infsup.compiler.estimation import lower
+from infsup.compiler.estimation.linear.bases import Diagonal
+from infsup.compiler.estimation.linear.certificate import Certified
+from infsup.compiler.estimation.linear.result import Design, repeated
+from infsup.compiler.sets.repair import EPSILON
+from infsup.compiler.solve import Solve
+from infsup.model.affine import Affine, Space
+from infsup.model.operators import Adjoint, Array, Chain, Explicit, Identity, Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Separable:
+    """`seen` is the observations' means times `factors`, which leaves their noise white."""
+
+    diagonal: Diagonal
+    space: Space
+    seen: Affine
+    factors: Array
+    wanted: Affine
+
+    @cached_property
+    def _totals(self) -> Array:
+        return np.asarray(self.diagonal.forms.sum(axis=0))
+
+    @cached_property
+    def _is_wanted(self) -> Array:
+        return np.asarray((self.diagonal.wanted > self.diagonal.doubts[1]) & ~self.diagonal.is_fixed)
+
+    @cached_property
+    def free(self) -> Array:
+        return np.flatnonzero(self._is_wanted & (self._totals == 0))
+
+    @cached_property
+    def bounded(self) -> Array:
+        return np.flatnonzero(self._is_wanted & (self._totals > 0))
+
+    @property
+    def unseen(self) -> Array:
+        """The wanted coordinates that are neither bounded nor observed."""
+        return np.asarray(self.free[self.diagonal.observed[self.free] <= self.diagonal.doubts[0]])
+
+    @cached_property
+    def program(self) -> SeparableProgram:
+        """Over the bounded coordinates, in units that make the forms sum to the identity."""
+        diagonal, variances = self.diagonal, 1 / self._totals[self.bounded]
+        a, b = (np.sqrt(squares[self.bounded] * variances) for squares in (diagonal.observed, diagonal.wanted))
+        forms = sp.csr_array(diagonal.forms[:, self.bounded] @ sp.diags_array(variances))
+        return SeparableProgram(a, b, forms, diagonal.limits.budgets)
+
+    def design(self, solve: Solve, emphasis: float = 1.0) -> Design:
+        program = self.program
+        even = 1 / program.forms.sum(axis=1).max(initial=1.0)
+        guess = float(np.sum(program.b**2 * even / (1 + (program.a / emphasis) ** 2 * even)))
+        return repeated(partial(self._attempt, solve, emphasis), guess, solve)
+
+    def _attempt(self, solve: Solve, emphasis: float, value: float) -> tuple[Design, float]:
+        diagonal, limits, scale = self.diagonal, self.diagonal.limits, np.sqrt(value)
+        gains, variances = np.zeros(self.space.size), np.zeros(self.space.size)
+        gains[self.free] = 1 / diagonal.observed[self.free]
+        forced = emphasis**2 * float(diagonal.wanted[self.free] @ gains[self.free])
+        scalars, cost, dual, claim = np.zeros(limits.count), 0.0, forced, forced
+        if self.bounded.size:
+            a, b, forms = self.program.a / emphasis, self.program.b / scale, self.program.forms
+            program = SeparableProgram(a, b, forms, limits.budgets)
+            answer = solve.structured(program)
+            proposed = answer.multipliers[0]
+            candidates = [
+                _polished(program, proposed.scalars, needs)
+                for needs in ((b - np.nan_to_num(answer.H) * a).clip(0, b) ** 2, np.where(a < 1e-3, b**2, 0.0))
+            ]
+            costs = [limits.cost(each, proposed.cones) for each, _ in candidates]
+            best = int(np.argmin([each + h @ h for each, (_, h) in zip(costs, candidates, strict=True)]))
+            (scalars, h), cost = candidates[best], costs[best]
+            gains[self.bounded] = np.divide(h * a / b, diagonal.observed[self.bounded], where=h > 0, out=0 * h)
+            prior = limits.feasible(answer.priors[0])
+            dual, claim = forced + value * program.dual_bound(prior), forced + value * answer.objective
+            used = gauge(limits.budgets, forms @ prior.V**2, prior.t) * (1 + 1e-9)
+            variances[self.bounded] = prior.V**2 / used / self._totals[self.bounded] if 0 < used < np.inf else 0.0
+        found = self._certified(gains, value * scalars, value * cost)
+        total, extra = found.worst + found.variance, (emphasis**2 - 1) * found.variance
+        gap = found.gap(dual * total / ((total + extra) or 1.0))
+        return Design(found, gap, claim - extra, self._hints(variances)), total + extra - forced
+
+    def _certified(self, gains: Array, scalars: Array, cost: float) -> Certified:
+        """`cost` is a proved phi of the multipliers `scalars`."""
+        diagonal, (observed_doubt, wanted_doubt, _) = self.diagonal, self.diagonal.doubts
+        is_free, is_bounded = (self._totals == 0) & ~diagonal.is_fixed, (self._totals > 0) & ~diagonal.is_fixed
+        wanted, left = diagonal.wanted + wanted_doubt, np.abs(1 - gains * diagonal.observed)
+        total, extents = diagonal.limits.cost(np.ones(scalars.size)), self._totals[is_bounded] ** -0.5
+        # What the multipliers do not cover, and the part of A'A off the diagonal, are bounded on the enclosing ball.
+        excess = (np.sqrt(wanted) * left - np.sqrt(diagonal.forms.T @ scalars))[is_bounded].clip(0)
+        stray = (np.sqrt(wanted) * gains).max() * observed_doubt
+        rounding = np.sqrt(total) * ((excess + stray) * extents).max(initial=0.0)
+        rounding += np.sqrt(scalars.max(initial=0.0)) * diagonal.miss
+        rounding += 8 * EPSILON * np.sqrt(total) * (np.sqrt(wanted[is_bounded]) * extents).max(initial=0.0)
+
+        operator, point = self._operator(gains), self.space.point(diagonal.centre)
+        values, means = self.wanted.coordinates(point), self.seen.coordinates(point) / self.factors
+        estimated = operator.apply(means)
+        terms = np.linalg.norm(values) + np.linalg.norm(estimated) + np.linalg.norm(self.wanted.constant)
+        rounding += EPSILON * (8 if isinstance(diagonal.basis, Identity) else 64) * terms
+        spectrum = wanted * gains**2 * (diagonal.observed + observed_doubt)
+        leak = float((np.sqrt(wanted) * left)[is_free].max() + stray) if is_free.any() else 0.0
+        offset = values - estimated
+        return Certified(operator, offset, cost, float(spectrum.sum()), float(rounding), leak, lambda: spectrum)
+
+    def _operator(self, gains: Array) -> Operator:
+        basis, middle, factors = self.diagonal.basis, sp.diags_array(gains), sp.diags_array(self.factors)
+        if isinstance(basis, Identity):
+            B, A = (sp.csr_array(self.space.matrix(expression)) for expression in (self.wanted, self.seen))
+            return Explicit(sp.csr_array(B @ middle @ A.T @ factors))
+        outer, inner = self.space.operator(self.wanted), Adjoint(self.space.operator(self.seen))
+        return Chain((outer, basis, Explicit(middle.tocsr()), Adjoint(basis), inner, Explicit(factors.tocsr())))
+
+    def _hints(self, variances: Array) -> lower.Hints:
+        diagonal, (observed_doubt, wanted_doubt, doubt) = self.diagonal, self.diagonal.doubts
+        if not diagonal.is_exact:
+            return lower.Hints()
+        variances[self.free] = 1e-3 / (doubt * self.free.size) if doubt and self.free.size else np.inf
+        if doubt:
+            variances /= 1 + doubt * variances.sum()
+        observed, wanted = (
+            np.sqrt(diagonal.observed + observed_doubt),
+            np.sqrt((diagonal.wanted - wanted_doubt).clip(0)),
+        )
+        variances /= (1 + diagonal.miss) ** 2
+        return lower.Hints(rectangle=lower.Rectangle(diagonal.centre, diagonal.basis, variances, observed, wanted))
+
+
+def _polished(program: SeparableProgram, proposed: Array, needs: Array) -> tuple[Array, Array]:
+    """Multipliers that cover these squared biases, each shortfall going to its cheapest group, and their weights."""
+    scalars, forms = np.nan_to_num(proposed).clip(0), sp.coo_array(program.forms)
+    order = np.lexsort((forms.data, forms.col))
+    last = order[np.diff(forms.col[order], append=-1) != 0]
+    raised = np.zeros(scalars.size)
+    np.maximum.at(raised, forms.row[last], (needs - program.forms.T @ scalars) / forms.data[last])
+    scalars = (scalars + raised) * (1 + 8 * EPSILON)
+    uncovered = (program.b - np.sqrt(program.forms.T @ scalars)).clip(0)
+    return scalars, np.divide(uncovered, program.a, out=np.zeros(uncovered.size), where=program.a > 0)

@@ -1,0 +1,45 @@
+"""From a mean squared error to a radius that holds with probability 1 - epsilon.
+
+For Gaussian or sub-Gaussian noise of variances s_i along its axes, a bias b and any 0 < t < 1 / (2 max s),
+
+    ln E exp(t |error|^2) <= t b^2 / (1 - 2 t max s) - sum of ln(1 - 2 t s_i) / 2.
+
+Counts and bounded draws have Pinelis's form of Bernstein's inequality for vectors. Markov's holds for any noise.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import chdtri, chndtrix
+
+from infsup.compiler.estimation.linear.certificate import Certified
+from infsup.model.operators import Array
+
+_GRID = 1 / (1 + np.exp(-np.linspace(-14, 14, 113)))  # 2 t max s
+
+
+def radius(found: Certified, confidence: float, is_subgaussian: bool) -> float:
+    miss, spread = 1 - confidence, math.sqrt(found.worst + found.variance)
+    radii = [spread / math.sqrt(miss)]
+    if found.jump is None:
+        radii.append(gaussian_radius(math.sqrt(found.worst), found.spectrum(), miss, is_subgaussian))
+    elif not is_subgaussian:
+        level = math.log(2 / miss)
+        radii.append(spread * math.sqrt(1 + 2 * level) + 2 * level * found.jump / 3)
+    return min(radii) * (1 + 1e-12) + found.rounding / math.sqrt(miss)
+
+
+def gaussian_radius(bias: float, variances: Array, miss: float, is_subgaussian: bool) -> float:
+    largest = float(variances.max(initial=0.0))
+    if largest == 0:
+        return bias
+    shares = variances[variances > 0] / largest
+    logs = np.array([np.log1p(-point * shares).sum() for point in _GRID])
+    noise = largest * (-2 * math.log(miss) - logs) / _GRID
+    radii = [math.sqrt((noise + bias**2 / (1 - _GRID)).min()), bias + math.sqrt(noise.min())]
+    if not is_subgaussian:
+        # Raising every variance to the largest only spreads the error, and leaves a chi-squared law.
+        radii.append(bias + math.sqrt(largest * chdtri(shares.size, miss)) * (1 + 1e-9))
+        if 0 < (centrality := bias**2 / largest) < 1e4 and miss > 1e-6 and shares.size < 1e4:
+            radii.append(math.sqrt(largest * chndtrix(1 - miss, shares.size, centrality)) * (1 + 1e-7))
+    return float(np.nanmin(radii))
