@@ -30,16 +30,14 @@ _FURTHEST = 28.0  # how far the logarithm of tau is sought from its first guess
 class Box:
     """The set {v : |edges @ (v - centre)| <= widths}, in which each edge has a variable of its own, its pivot.
 
-    Edge j is the row `upper[j]` of the constraints, and its opposite the row `lower[j]`: the same row for an equality.
+    Edge j is the row `rows[j]` of the constraints.
     """
 
     edges: sp.csr_array
     widths: Array
     centre: Array
     pivots: Array
-    upper: Array
-    lower: Array
-    opposition: Array  # minus the ratio of the lower row to the upper
+    rows: Array
     outputs: sp.csr_array
 
     @staticmethod
@@ -59,7 +57,7 @@ class Box:
         top, bottom = b[upper], -b[lower] / opposition
         centre = np.zeros(G.shape[1])
         centre[pivots] = (top + bottom) / 2 / leading
-        return Box(edges, np.maximum(top - bottom, 0) / 2, centre, pivots, upper, lower, opposition, outputs)
+        return Box(edges, np.maximum(top - bottom, 0) / 2, centre, pivots, upper, outputs)
 
     @property
     def free(self) -> int:
@@ -70,11 +68,9 @@ class Box:
         entries = sum(self.outputs.shape) * (self.free + 2)
         return Cost(2e-9 * entries * (self.free + 20), 100.0 * entries)
 
-    def multipliers(self, direction: Array) -> Array:
-        """The best multipliers of the constraints, for a direction that is zero along the free ones."""
-        needed = direction[self.pivots] / self.edges[:, self.pivots].diagonal()
-        rows = np.concatenate([self.upper, self.lower])
-        return np.bincount(rows, np.concatenate([np.maximum(needed, 0), np.maximum(-needed, 0) / self.opposition]))
+    def multipliers(self, direction: Array, count: int) -> Array:
+        """For a direction that is zero along the free ones. A negative multiplier belongs to the opposite row."""
+        return np.bincount(self.rows, direction[self.pivots] / self.edges[:, self.pivots].diagonal(), count)
 
     def solve(self, slopes: Slopes, iterations: int | None) -> tuple[Array, Array, float]:
         """The weights g, the step d in the set's variables, and tau."""

@@ -72,7 +72,13 @@ class ModulusProgram:
         length = np.hypot(share, np.linalg.norm(weights))  # the conic form's points have this near 1
         step, share = step / length, share / length
         sides = [
-            [Side(share * self.box.centre + sign * step, share, self.box.multipliers(sign * direction))]
+            [
+                Side(
+                    share * self.box.centre + sign * step,
+                    share,
+                    self.box.multipliers(sign * direction, self.pieces[0].b.size),
+                )
+            ]
             for sign in self._signs
         ]
         return Proposal(weights, tuple(sides), np.nan)

@@ -38,6 +38,13 @@ def is_symmetric(system: System, opposite: Array) -> bool:
     return np.array_equal(signs * system.b[opposite], system.b) and not (mirrored + system.G).count_nonzero()
 
 
+def cancelled(system: System, opposite: Array, multipliers: Array) -> Array:
+    """The cheapest multipliers with the same G'z that differ only within pairs: in each, one is zero."""
+    lengths = abs(system.G) @ np.ones(system.size)
+    pulls, is_paired = multipliers * lengths, opposite != np.arange(opposite.size)
+    return np.asarray(np.divide(np.maximum(pulls - pulls[opposite], 0.0), lengths, multipliers.copy(), where=is_paired))
+
+
 def is_centred(system: System) -> bool:
     opposite = opposite_rows(system)
     return opposite is not None and is_symmetric(system, opposite)

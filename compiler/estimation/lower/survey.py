@@ -1,4 +1,4 @@
-"""Try each bound where it applies and is affordable, and keep the largest. Effort goes by predicted cost, not the clock."""
+"""Try each bound where it applies and is affordable, and keep the largest."""
 
 import itertools
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
 from infsup.runtime.procedure import LowerBound
 
+# Effort goes by predicted cost and never by the clock, so that a bound is the same on every run.
 _ROUNDED_DOWN = 1 - 1e-7  # covers rounding, and the tolerance within which a point counts as allowed
 _LARGEST_ENTRIES = 40_000_000  # of the matrices that a conic view would hold
 _SEARCHED_PIECES = 4

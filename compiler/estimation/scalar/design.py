@@ -16,7 +16,7 @@ from infsup.backends.modulus.program import ModulusProgram, Piece, Proposal, Sid
 from infsup.compiler.estimation.scalar.criteria import Criterion
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.support import Claim, Image, settle
-from infsup.compiler.sets.symmetry import is_symmetric, opposite_rows
+from infsup.compiler.sets.symmetry import cancelled, is_symmetric, opposite_rows
 from infsup.compiler.solve import Solve
 from infsup.model.errors import SolveError
 from infsup.model.operators import Array
@@ -58,6 +58,7 @@ class ScalarDesign:
     images: tuple[Image, ...]
     criterion: Criterion
     program: ModulusProgram
+    opposite: Array | None  # where the one piece's inequalities come in pairs
 
     @staticmethod
     def of(images: tuple[Image, ...], noisy: int, criterion: Criterion) -> "ScalarDesign":
@@ -67,12 +68,13 @@ class ScalarDesign:
             for system, image in zip(systems, images, strict=True)
         )
         program = ModulusProgram(pieces, noisy, _unit(images, noisy), criterion.outline(), criterion.slopes)
-        if len(images) == 1 and (opposite := opposite_rows(systems[0])) is not None:
+        opposite = opposite_rows(systems[0]) if len(images) == 1 else None
+        if opposite is not None:
             system, outputs = systems[0], images[0].matrix
             may_be_box = outputs.shape[0] == 1 + noisy and (system.product.widths == 1).all()
             box = Box.of(system.G, system.b, opposite, outputs) if may_be_box else None
             program = replace(program, is_symmetric=is_symmetric(system, opposite), box=box)
-        return ScalarDesign(images, criterion, program)
+        return ScalarDesign(images, criterion, program, opposite)
 
     def solve(self, solve: Solve) -> Solution:
         """Solves again while the program's unit was far off, or its model of the criterion is rough."""
@@ -90,7 +92,7 @@ class ScalarDesign:
                 break
             reached, pair = self._hardest(proposal, rule)
             floor = max(floor, reached)
-            if best is None or rule.risk <= best.rule.risk * (1 + 1e-7):
+            if best is None or rule.risk <= best.rule.risk * (1 + 1e-6):
                 best = Solution(rule, 1.0, proposal.claim if np.isfinite(proposal.claim) else None, pair)
             gap = max(best.rule.risk - floor, 0.0) / max(best.rule.risk, _NEGLIGIBLE * self.program.unit)
             best = best._replace(gap=gap)
@@ -107,13 +109,13 @@ class ScalarDesign:
         weights, count = proposal.weights, proposal.weights.size
         freedom = sp.eye_array(count + 1, count, k=-1, format="csr")
         claims = [
-            Claim(image, sign * np.concatenate([[1.0], -weights]), part.multipliers, -sign * freedom)
+            Claim(image, sign * np.concatenate([[1.0], -weights]), self._cancelled(part.multipliers), -sign * freedom)
             for sign, side in zip((1, -1), proposal.sides, strict=False)
             for image, part in zip(self.images, side, strict=True)
         ]
         step, repaired = settle(claims)
         proofs = [
-            claim.image.certify(claim.weights + claim.freedom @ step, multipliers)
+            claim.image.certify(claim.weights + claim.freedom @ step, self._cancelled(multipliers))
             for claim, multipliers in zip(claims, repaired, strict=True)
         ]
         supports = np.reshape([proof.value for proof in proofs], (-1, len(self.images))).max(axis=1)
@@ -125,6 +127,10 @@ class ScalarDesign:
         deviation = float(np.linalg.norm(weights[: self.program.noisy]))
         risk = self.criterion.value(bias, deviation)
         return Rule(weights, float(above - below) / 2, bias, deviation, max(proof.leak for proof in proofs), risk)
+
+    def _cancelled(self, multipliers: Array) -> Array:
+        system = self.images[0].view.system
+        return multipliers if self.opposite is None else cancelled(system, self.opposite, multipliers)
 
     def _hardest(self, proposal: Proposal, rule: Rule) -> tuple[float, tuple[list[Member], ...]]:
         """A value that no linear estimate beats, and the two points that prove it."""

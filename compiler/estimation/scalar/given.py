@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.protocol import Status
@@ -12,15 +13,16 @@ from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.sets.allowed import describe_direction
 from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.compiler.sets.support import Image, Proved
-from infsup.compiler.sets.symmetry import opposite_rows
+from infsup.compiler.sets.symmetry import cancelled, opposite_rows
 from infsup.compiler.solve import Solve, precise
 from infsup.model.affine import concatenate
 from infsup.model.errors import ModelError, SolveError
-from infsup.model.operators import Array, dense
+from infsup.model.operators import Array, Matrix, dense
 from infsup.model.schemes import Gaussian
 from infsup.model.targets import Estimate
 
-_TIGHT = 1e-7
+_TIGHT = 1e-5
+_REFINEMENTS = 50
 
 
 class Given(NamedTuple):
@@ -61,30 +63,42 @@ def certify_weights(scene: Scene, target: Estimate, solve: Solve) -> Given:
 
 def _support(image: Image, weights: Array, solve: Solve) -> tuple[Proved, Array | None]:
     """Independent slabs have unique multipliers, which a linear solve finds more exactly than any conic solver."""
-    system = image.view.system
+    system, found = image.view.system, []
     is_slabs = (system.product.widths == 1).all() and system.b.size <= 2 * system.size
-    opposite = opposite_rows(system) if is_slabs else None
-    return (None if opposite is None else _on_slabs(image, weights, opposite)) or image.maximise(weights, solve)
+    if is_slabs and (opposite := opposite_rows(system)) is not None:
+        multipliers, v = _on_slabs(image, weights, opposite)
+        found.append((image.certify(weights, multipliers), system.pulled_inside(v)))
+        proved, point = found[0]
+        if point is not None and proved.value - weights @ image.at(point) <= _TIGHT * abs(system.b @ multipliers):
+            return proved, point
+    found.append(image.maximise(weights, solve))
+    points = (point for _, point in found if point is not None)
+    return min(proved for proved, _ in found), max(points, key=lambda v: weights @ image.at(v), default=None)
 
 
-def _on_slabs(image: Image, weights: Array, opposite: Array) -> tuple[Proved, Array] | None:
-    system, direction = image.view.system, image.matrix.T @ weights
+def _on_slabs(image: Image, weights: Array, opposite: Array) -> tuple[Array, Array]:
+    """Multipliers, and the point that makes their constraints tight."""
+    system = image.view.system
     rows = np.flatnonzero(np.arange(opposite.size) <= opposite)
     edges, lengths = system.G[rows], abs(system.G) @ np.ones(system.size)
-    to_multipliers, to_point = LeastNorm(edges), LeastNorm(edges.T)
-    needed, v = np.zeros(rows.size), np.zeros(system.size)
-    for _ in range(4):
-        needed += to_multipliers(direction - edges.T @ needed)
-    is_upper = (needed >= 0) | (opposite[rows] == rows)
-    ratios = np.where(is_upper, 1.0, -lengths[rows] / lengths[opposite[rows]])
-    tight, multipliers = np.where(is_upper, rows, opposite[rows]), np.zeros(opposite.size)
-    multipliers[tight] = needed * ratios
-    for _ in range(4):
-        v += to_point(system.b[tight] * ratios - edges @ v)
-    proved, point = image.certify(weights, multipliers), system.pulled_inside(v)
-    if point is None or not proved.value - weights @ image.at(point) <= _TIGHT * np.abs(system.b) @ np.abs(multipliers):
-        return None
-    return proved, point
+    needed = _refined(edges, image.matrix.T @ weights)
+    multipliers = cancelled(system, opposite, np.bincount(rows, needed, opposite.size))
+    top, bottom = system.b[rows], -system.b[opposite[rows]] * lengths[rows] / lengths[opposite[rows]]
+    levels = np.where((needed >= 0) | (opposite[rows] == rows), top, bottom)
+    # Units that follow the noise can be uneven along a chain of differences, where the user's own are even.
+    units = image.view.units
+    return multipliers, _refined((edges @ sp.diags_array(1 / units)).T, levels) / units
+
+
+def _refined(M: Matrix, r: Array) -> Array:
+    """The shortest d with M'd = r, as nearly as refinement finds it."""
+    absorber, found, missed = LeastNorm(M), np.zeros(M.shape[0]), np.inf
+    for _ in range(_REFINEMENTS):
+        residual = r - M.T @ found
+        if not (length := float(np.linalg.norm(residual))) < 0.95 * missed:
+            break
+        found, missed = found + absorber(residual), length
+    return found
 
 
 def _unbounded(scene: Scene, target: Estimate, image: Image, weights: Array) -> ModelError | SolveError:
