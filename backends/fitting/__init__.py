@@ -1,0 +1,1 @@
+"""Methods that minimise a sum of functions of affine maps."""

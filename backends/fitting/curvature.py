@@ -1,0 +1,120 @@
+"""The pseudo-inverse and the null space of H = sum R_i'R_i, whatever the units of the columns.
+
+H is formed and factorised by Cholesky where that provably keeps ten digits. Otherwise the R_i go through QR,
+which does not square the condition number.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from infsup.backends.conic import Array
+from infsup.backends.fitting.losses import Matrix
+from infsup.backends.fitting.terms import SmoothProgram
+
+_WELL_CONDITIONED = 1e6  # the largest variance inflation at which H itself is trusted
+_RANK_CUT = 3e-14  # a smaller share of the largest singular value is rounding
+_LARGEST_HESSIAN = 2500  # variables
+_LARGEST_QR = 4e10  # rows times columns squared
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """`factor @ factor.T` is the pseudo-inverse, and `null` is an orthonormal basis of the null space."""
+
+    factor: Array
+    null: Array
+    is_well_conditioned: bool
+
+    def solve(self, gradient: Array) -> Array:
+        return np.asarray(self.factor @ (self.factor.T @ gradient))
+
+    def shortest(self, x: Array) -> Array:
+        return np.asarray(x - self.null @ (self.null.T @ x))
+
+    @property
+    def nullity(self) -> int:
+        return int(self.null.shape[1])
+
+
+def roots(program: SmoothProgram, x: Array | None) -> Iterator[Matrix]:
+    """At `x`, or else at each loss's own guess."""
+    for term in program.terms:
+        yield term.function.root(term.function.guess if x is None else term.at(x), term.matrix())
+
+
+def curvature_at(program: SmoothProgram, x: Array | None) -> Curvature:
+    return factorise(lambda: roots(program, x), program.size)
+
+
+def factorise(parts: Callable[[], Iterable[Matrix]], size: int) -> Curvature:
+    gram, rows = np.zeros((size, size)), 0
+    for part in parts():
+        gram += _dense(part.T @ part)
+        rows += part.shape[0]
+    lengths = np.sqrt(np.diag(gram))
+    scales = 1 / np.where(lengths > 0, lengths, 1.0)
+    gram *= np.outer(scales, scales)
+    upper, failure = la.lapack.dpotrf(gram)
+    if size and not failure:
+        inverse = la.lapack.dtrtri(upper)[0]
+        if np.square(inverse).sum(axis=1).max() < _WELL_CONDITIONED:
+            return Curvature(scales[:, None] * inverse, np.zeros((size, 0)), True)
+    values, vectors = np.zeros(0), np.zeros((size, 0))
+    if rows * size**2 > _LARGEST_QR:
+        values, vectors = np.linalg.eigh(gram)
+        # Directions that H cannot resolve are measured again on the R_i themselves.
+        is_faint = values < values[-1] / _WELL_CONDITIONED
+        faint = vectors[:, is_faint]
+        values, vectors = np.sqrt(values[~is_faint]), vectors[:, ~is_faint]
+        images = sum((part.T @ (part @ (scales[:, None] * faint)) for part in parts()), np.zeros(faint.shape))
+        faint = faint - vectors @ (vectors.T @ (scales[:, None] * images) / values[:, None] ** 2)
+        _, small, turn = np.linalg.svd(triangle((part @ (scales[:, None] * faint) for part in parts()), faint.shape[1]))
+        values, vectors = np.concatenate([values, small]), np.hstack([vectors, faint @ turn.T])
+    elif size:
+        _, values, turn = np.linalg.svd(triangle(parts(), size) * scales)
+        vectors = turn.T
+    is_kept = values > _RANK_CUT * values.max(initial=0.0)
+    null = vectors[:, ~is_kept]
+    # Rounding in a null vector must not be magnified by the units of a column that has no part in it.
+    null = np.linalg.qr(scales[:, None] * np.where(np.abs(null) > 1e-14, null, 0.0))[0]
+    factor = scales[:, None] * vectors[:, is_kept] / values[is_kept]
+    return Curvature(factor - null @ (null.T @ factor), null, False)
+
+
+def triangle(parts: Iterable[Matrix], size: int) -> Array:
+    """The square R of the QR factorisation of the parts, one above another."""
+    upper = np.zeros((0, size))
+    height = max(4 * size, 1_000_000 // max(size, 1))
+    for part in parts:
+        rows = sp.csr_array(part) if sp.issparse(part) else part
+        for start in range(0, rows.shape[0], height):
+            upper = np.linalg.qr(np.vstack([upper, _dense(rows[start : start + height])]), "r")
+    return np.vstack([upper, np.zeros((size - len(upper), size))])
+
+
+def pull_of_guesses(program: SmoothProgram) -> Array:
+    """With the curvature at the guesses, this gives the x whose arguments come closest to them."""
+    pull = np.zeros(program.size)
+    for term in program.terms:
+        loss = term.function
+        pull += (
+            loss.root(loss.guess, term.matrix()).T @ loss.root(loss.guess, (loss.guess - term.offset)[:, None])[:, 0]
+        )
+    return pull
+
+
+def is_factorable(program: SmoothProgram) -> bool:
+    """Whether the Hessian is small enough to form several times."""
+    if program.size > _LARGEST_HESSIAN or any(not term.is_stored and term.entries > 2e7 for term in program.terms):
+        return False
+    # Only rows of several entries fill in: each makes a dense block of R.
+    coupled = sum(term.offset.size for term in program.terms if getattr(term.function, "width", 0) != 1)
+    return coupled * program.size**2 <= 2e10
+
+
+def _dense(matrix: Matrix) -> Array:
+    return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix)

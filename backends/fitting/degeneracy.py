@@ -1,0 +1,122 @@
+"""Two questions about a constrained program: whether its minimum is attained, and whether at a single point."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.adapters.clarabel import Clarabel
+from infsup.backends.builder import ProgramBuilder
+from infsup.backends.conic import Array
+from infsup.backends.fitting.constrained import PRECISE, ConstrainedProgram
+from infsup.backends.fitting.curvature import factorise
+from infsup.backends.fitting.losses import Matrix, scaled_rows
+from infsup.backends.fitting.terms import generic
+
+_VIOLATION = 1e-9  # of a ray, as a share of its largest gain
+_MOVED = 1e-3  # curved constraints let a unique minimiser move by the root of the solver's tolerance
+
+
+def falling_ray(fit: ConstrainedProgram) -> Array | None:
+    """A ray of the set, in v, along which nothing rises and something falls for ever.
+
+    The candidate is the projection of the total gain on the cone of such rays. Only a few rows of a tall program
+    are imposed, and others join them when they are violated. What is returned has been checked against all.
+    """
+    size = fit.cost.size
+    widen = sp.diags_array(fit.units, shape=(fit.units.size, size))
+    cost = fit.cost / (np.abs(fit.cost).max(initial=0.0) or 1.0)
+    equal, signed, squares, gain = [], [], [], -cost
+    for term in fit.smooth.terms:
+        rays, K = term.function.rays(), term.matrix()
+        equal.append(_unit_rows(rays.fixed @ K, fit.units))
+        if rays.side:
+            square = sp.csr_array(rays.rising @ K) @ widen
+            squares.append(square / (np.abs(square.data).max(initial=0.0) or 1.0))
+            gain = gain + np.eye(rays.side).ravel() @ squares[-1]
+        else:
+            signed.append(_unit_rows(rays.rising @ K, fit.units))
+            gain[: fit.units.size] += signed[-1].sum(axis=0)
+    pinned = [rows[np.diff(rows.indptr) == 1].indices for rows in equal if sp.issparse(rows)]
+    if not gain.any() or np.unique(np.concatenate([np.zeros(0), *pinned])).size == fit.units.size:
+        return None
+    groups = [(rows, True) for rows in equal] + [(rows, False) for rows in signed]
+    batch = min(max(4 * fit.units.size, 200), 2000)
+    imposed = [
+        np.random.default_rng(0).permutation(rows.shape[0])[
+            : None if is_equal and rows.size <= 2 * rows.shape[0] else batch
+        ]
+        for rows, is_equal in groups
+    ]
+    while True:
+        program = ProgramBuilder()
+        ray = program.variable(size)
+        program.in_cones(-(fit.G @ ray), *fit.product.cones)
+        program.nonnegative(-(cost @ ray))
+        for (rows, is_equal), picked in zip(groups, imposed, strict=True):
+            (program.zero if is_equal else program.nonnegative)(rows[picked] @ ray[: fit.units.size])
+        for square in squares:
+            program.semidefinite(square @ ray)
+        outcome = Clarabel().solve(program.minimise(-(gain / np.abs(gain).max()) @ ray, ray), PRECISE)
+        if outcome.x is None:
+            return None
+        found, head = outcome.x, outcome.x[: fit.units.size]
+        spectra = [np.linalg.eigvalsh((s @ found).reshape(round(s.shape[0] ** 0.5), -1)) for s in squares]
+        gains = [*(rows @ head for rows in signed), *spectra, np.array([-cost @ found])]
+        allowed = _VIOLATION * max(part.max(initial=0.0) for part in gains)
+        misses = [np.abs(rows @ head) if is_equal else -(rows @ head) for rows, is_equal in groups]
+        slack = -(fit.G @ found)
+        settled = [
+            *(miss[picked] for miss, picked in zip(misses, imposed, strict=True)),
+            *(-spectrum for spectrum in spectra),
+            np.abs(slack[fit.product.is_zero[fit.product.owners]]),
+            -fit.product.depth(slack),
+            np.array([cost @ found]),
+        ]
+        if allowed < 1e-19 or max(part.max(initial=0.0) for part in settled) > allowed:
+            return None
+        worst = [np.argsort(-miss)[: min(batch, int((miss > allowed).sum()))] for miss in misses]
+        if not any(rows.size for rows in worst):
+            return found
+        imposed = [np.concatenate(pair) for pair in zip(imposed, worst, strict=True)]
+
+
+def _unit_rows(rows: Matrix, units: Array) -> Matrix:
+    rows = rows @ sp.diags_array(units) if sp.issparse(rows) else rows * units
+    lengths = np.sqrt((rows * rows).sum(axis=1))
+    scaled = scaled_rows(1 / np.where(lengths > 0, lengths, 1.0), rows)
+    return sp.csr_array(scaled) if sp.issparse(scaled) else scaled
+
+
+def shortest_minimiser(fit: ConstrainedProgram, v: Array) -> Array | None:
+    """The minimiser with the shortest x, given the minimiser `v`, or `None` if that is the only one.
+
+    The minimisers are the points of the set that give the losses the same arguments and cost no more.
+    """
+    size, root = fit.units.size, fit.root(v)
+    if size <= 2500 and not factorise(lambda: [root[:, :size]], size).nullity:
+        return None
+    gradient = fit.evaluate(v)[1]
+
+    def nearest(weights: Array, wanted: Array) -> Array | None:
+        program = ProgramBuilder()
+        move = program.variable(v.size)
+        slack = fit.b - fit.G @ v
+        slack = np.where(fit.product.is_zero[fit.product.owners], 0.0, fit.product.pushed_inside(slack))
+        program.in_cones(slack - fit.G @ move, *fit.product.cones)
+        program.zero(_unit_rows(root, np.ones(v.size)) @ move)
+        program.nonnegative(
+            -(gradient / max(np.abs(gradient).max(), np.abs(root.data).max(initial=0.0) ** 2 * 1e-3, 1e-300)) @ move
+            + 1e-12
+        )
+        found = Clarabel().solve(program.minimise(0.0, (move[:size] - wanted) * weights), PRECISE).x
+        value = fit.evaluate(v)[0]
+        is_optimal = found is not None and fit.evaluate(v + found)[0] <= value + 1e-8 * max(
+            abs(value), fit.smooth.floor
+        )
+        return found if is_optimal else None
+
+    # `v` may be a corner of the minimisers, so both ways are tried.
+    probes = (nearest(np.ones(size), sign * generic(size)) for sign in (1, -1))
+    if not any(move is not None and np.abs(move[:size]).max() > _MOVED for move in probes):
+        return None
+    move = nearest(fit.units / fit.units.max(), -fit.x(v) / fit.units)
+    return v if move is None else v + move

@@ -1,0 +1,160 @@
+"""What a fit minimises: smooth terms, plus a convex rest, plus a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from infsup.backends.fitting.losses import Loss, Squares
+from infsup.backends.fitting.terms import SmoothProgram, Term
+from infsup.compiler.fitting.expressions import is_affine, split_squares, squared_norm, term
+from infsup.compiler.fitting.likelihood import LOG_TAU, Likelihood, likelihood
+from infsup.model.affine import Affine, Space, Variable, substitute, total, variables_in
+from infsup.model.errors import ModelError
+from infsup.model.operators import Array, real_coordinates
+from infsup.model.problem import Problem
+from infsup.model.schemes import Counts, Observation
+from infsup.model.targets import Fit
+from infsup.runtime.data import check_own
+
+_EXACT_FIT = 1e-28  # a smaller share of the data's sum of squares is rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """`stated` is the user's objective and penalty, and `squares` and `rest` have the same minimisers together.
+
+    `variances` are the present values, for each real coordinate, of the noises that are to be estimated.
+    """
+
+    space: Space
+    likelihoods: Mapping[str, Likelihood]
+    stated: Affine
+    squares: tuple[Term[Loss], ...]
+    rest: Affine
+    variances: Mapping[str, float]
+
+    @staticmethod
+    def of(problem: Problem, target: Fit) -> Criterion:
+        space = Space(signal.variable for signal in problem.signals)
+        if not space.size:
+            raise ModelError("there is nothing to fit", target.span, "declare an unknown, as in `signal x in reals(3)`")
+        if target.objective is None and not problem.observations:
+            remedy = "add an `observe` line, or write `fit NAME: minimize ...`"
+            raise ModelError("there is no likelihood without an observation", target.span, remedy)
+        stated = total([part.flat() for part in (target.objective, target.penalty, Affine.of(0.0)) if part])
+        used = set(variables_in([stated]))
+        recorded = [o for o in problem.observations if used & set(o.recorded.terms)]
+        stated = substitute(stated, dict(map(_recorded, recorded)))
+        observed = problem.observations if target.objective is None else ()
+        likelihoods = {observation.name: likelihood(observation) for observation in observed}
+        squares, rest = split_squares((not likelihoods and squared_norm(stated)) or stated, space)
+        first = {
+            name: float(np.square(own.loss.guess - own.argument.constant).mean()) or 1.0
+            for name, own in likelihoods.items()
+            if own.unknown
+        }
+        return Criterion(space, likelihoods, stated, tuple(squares), rest, first)
+
+    @cached_property
+    def terms(self) -> tuple[Term[Loss], ...]:
+        """Those of the likelihoods come first."""
+        found = []
+        for name, own in self.likelihoods.items():
+            loss = own.loss
+            if own.unknown and isinstance(loss, Squares):
+                loss = replace(loss, weights=loss.weights / self.variances[name])
+            found.append(term(loss, own.argument, self.space))
+        return (*found, *self.squares)
+
+    @cached_property
+    def floor(self) -> float:
+        """A likelihood has its own unit. Any other objective is compared with its size at the origin."""
+        if self.likelihoods:
+            return 1.0
+        origin = np.zeros(self.space.size)
+        size = SmoothProgram(self.terms, origin).evaluate(origin)[0]
+        for variable, operator in self.rest.terms.items():
+            if variable.atom:
+                argument = np.abs(variable.atom.argument.constant).max(initial=0.0)
+                size += (
+                    np.abs(operator.adjoint(np.ones(1))).sum()
+                    * argument
+                    * getattr(variable.atom, "cost", np.ones(1)).max()
+                )
+        return 1e-6 * float(size) or 1e-300
+
+    @cached_property
+    def smooth(self) -> SmoothProgram:
+        """The whole criterion if `is_smooth`."""
+        linear = np.zeros(self.space.size)
+        if self.is_smooth:
+            for variable, operator in self.rest.terms.items():
+                linear[self.space.places[variable]] = operator.adjoint(np.ones(1))
+        return SmoothProgram(self.terms, linear, self.floor)
+
+    @property
+    def is_smooth(self) -> bool:
+        return is_affine(self.rest)
+
+    @property
+    def is_convex(self) -> bool:
+        return all(own.loss.is_convex for own in self.likelihoods.values())
+
+    @property
+    def is_quadratic(self) -> bool:
+        return all(isinstance(own.loss, Squares) for own in self.likelihoods.values())
+
+    @property
+    def is_finite_everywhere(self) -> bool:
+        return not any(own.loss.has_boundary for own in self.likelihoods.values())
+
+    def restarts(self) -> list[Criterion]:
+        choices = {name: own.loss.restarts() for name, own in self.likelihoods.items()}
+        return [
+            replace(
+                self,
+                likelihoods={
+                    name: replace(own, loss=choices[name][start % len(choices[name])])
+                    for name, own in self.likelihoods.items()
+                },
+            )
+            for start in range(max(map(len, choices.values())))
+        ]
+
+    def residual_variances(self, x: Array) -> dict[str, float]:
+        """The most likely variance of each unknown noise, which is zero for an exact fit."""
+        found = {}
+        for name, own in self.likelihoods.items():
+            if own.unknown:
+                squares = 2 * self._loss_at(own, x) + own.unknown.scatter
+                is_exact = squares <= _EXACT_FIT * own.loss.stiffness @ own.loss.guess**2
+                found[name] = 0.0 if is_exact else squares / own.unknown.count
+        return found
+
+    def objective(self, x: Array) -> float:
+        value = float(self.stated.coordinates(self.space.point(x))[0])
+        variances = self.residual_variances(x)
+        for name, own in self.likelihoods.items():
+            if own.unknown:
+                value += own.unknown.count * (LOG_TAU + np.log(variances[name]) + 1) / 2 if variances[name] else -np.inf
+            else:
+                value += self._loss_at(own, x) + own.constant
+        return float(value)
+
+    def _loss_at(self, own: Likelihood, x: Array) -> float:
+        return own.loss.evaluate(own.argument.coordinates(self.space.point(x)))[0]
+
+
+def _recorded(observation: Observation) -> tuple[Variable, Affine]:
+    check_own(observation)
+    (variable,) = observation.recorded.terms
+    data = observation.data.tallies if isinstance(observation.data, Counts) else observation.data
+    values = real_coordinates(np.asarray(data), observation.recorded.is_complex)
+    if values.size != variable.size:
+        remedy = "give the tallies a name of their own with `let`, and use that"
+        raise ModelError(f"`{observation.name}` stands for single draws here, but its data are tallies", None, remedy)
+    return variable, Affine.of(values)

@@ -1,0 +1,231 @@
+"""Minimise a criterion over one convex piece of the allowed signals."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import orth
+
+from infsup.backends.fitting.constrained import ConstrainedProgram, Iterate
+from infsup.backends.fitting.curvature import is_factorable
+from infsup.backends.fitting.degeneracy import falling_ray, shortest_minimiser
+from infsup.backends.fitting.face import Equalities, on_face
+from infsup.backends.fitting.least_squares import least_squares
+from infsup.backends.fitting.losses import RowLoss
+from infsup.backends.fitting.newton import newton
+from infsup.backends.fitting.terms import Solution
+from infsup.backends.protocol import Settings, Status
+from infsup.compiler.fitting.criterion import Criterion
+from infsup.compiler.fitting.sizes import Method, direct_method, is_small
+from infsup.compiler.fitting.splitting import proximal_program, singular_direction
+from infsup.compiler.sets.conic import ConicSet, conic_set
+from infsup.compiler.sets.system import TOUCHING
+from infsup.compiler.solve import Solve
+from infsup.model.affine import Affine, variables_in
+from infsup.model.errors import SolveError
+from infsup.model.formulas import Equality, Inequality, Piece
+from infsup.model.operators import Array, Explicit
+
+_TRIAL_ITERATIONS = 300  # spent on a large fit without its constraints, in case they hold anyway
+_SLACK = 1e-9  # the share of its size by which such a fit may miss a constraint
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """With a `ray` no minimum exists, and `x` only comes close to the least value.
+
+    Where no inequality holds the point back it `is_interior`, and `basis` spans the moves that equalities allow.
+    """
+
+    x: Array
+    gap: float
+    iterations: int
+    is_unique: bool | None = None
+    is_interior: bool = False
+    basis: Array | None = None
+    ray: Array | None = None
+    rank: int | None = None  # how many directions were fitted
+
+
+def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
+    """`None` if the piece is empty, or makes the data impossible."""
+    method = direct_method(criterion, piece)
+    if method is Method.SCORING:
+        return _scored(criterion, piece, replace(solve, is_structured=True))
+    if not solve.is_structured:
+        return _conic(criterion, piece, solve)
+    if method in (Method.LEAST_SQUARES, Method.NEWTON):
+        return _unconstrained(criterion, solve.settings)
+    if relaxed := _relaxed(criterion, piece, solve.settings):
+        return relaxed
+    return _split(criterion, piece, solve.settings) if method is Method.PRIMAL_DUAL else _conic(criterion, piece, solve)
+
+
+def _smooth(criterion: Criterion, settings: Settings, start: Array | None = None) -> Solution:
+    if direct_method(criterion, ()) is Method.LEAST_SQUARES:
+        return least_squares(criterion.smooth, settings)
+    return newton(criterion.smooth, settings, start)
+
+
+def _unconstrained(criterion: Criterion, settings: Settings, start: Array | None = None) -> Minimum:
+    found = _smooth(criterion, settings, start)
+    if found.may_recede:
+        lowered = _lowered(criterion, ())
+        if lowered and (ray := _ray(lowered[1])) is not None:
+            return Minimum(found.x, np.inf, found.iterations, ray=ray)
+        if found.gap == np.inf:
+            found = newton(criterion.smooth, settings, found.x, is_attained=True)
+    return Minimum(found.x, found.gap, found.iterations, found.is_unique, is_interior=True, rank=found.rank)
+
+
+def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Array | None = None) -> Minimum | None:
+    """The fit without the constraints, if it satisfies them."""
+    is_plain = all(type(constraint) in (Inequality, Equality) for constraint in piece) and all(
+        variable.atom or variable in criterion.space.places for variable in variables_in(c.expression for c in piece)
+    )
+    is_smooth = bool(criterion.terms) and criterion.is_smooth and criterion.is_finite_everywhere
+    if not (is_plain and is_smooth) or settings.iterations is not None:
+        return None
+    is_large = not is_factorable(criterion.smooth)
+    found = _smooth(criterion, replace(settings, iterations=_TRIAL_ITERATIONS) if is_large else settings, start)
+    if found.may_recede or not found.gap <= 1e-7 or not (found.is_unique or is_large):
+        return None
+    point = criterion.space.point(found.x)
+    for constraint in piece:
+        values, constant = constraint.expression.coordinates(point), constraint.expression.constant
+        misses = np.abs(values) if isinstance(constraint, Equality) else values
+        allowed = _SLACK * (np.abs(values - constant).max(initial=0.0) + np.abs(constant))
+        if (misses >= (allowed if is_large else -allowed)).any():
+            return None
+    return Minimum(
+        found.x, found.gap, found.iterations, found.is_unique or None, is_interior=not is_large, rank=found.rank
+    )
+
+
+def _split(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
+    program, size = proximal_program(criterion, piece), criterion.space.size
+    assert program
+    ray = singular_direction(program)
+    if any(isinstance(term.function, RowLoss) and term.function.rays().rising.shape[0] for term in criterion.terms):
+        if not (lowered := _lowered(criterion, piece)):
+            return None
+        ray = _ray(lowered[1])
+    if ray is not None:
+        return Minimum(np.zeros(size), np.inf, 0, ray=ray[:size])
+    found = program.solve_directly(settings)
+    return Minimum(found.x[:size], found.gap, found.iterations)
+
+
+def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedProgram] | None:
+    space, terms = criterion.space, criterion.terms
+    # An unbounded variable gets the unit in which it would explain the data alone.
+    size = sum(term.function.stiffness @ (term.function.guess - term.offset) ** 2 for term in terms)
+    levels = np.sqrt(criterion.smooth.stiffness() / (max(size, 1.0) if criterion.likelihoods else size or 1.0))
+    columns = sp.diags_array(levels, format="csc")
+    seen = Affine((space.size,), {v: Explicit(columns[:, at]) for v, at in space.places.items()}, np.zeros(space.size))
+    view = conic_set(piece, [*map(Affine.over, space.places), criterion.rest], seen if terms else None)
+    if view is None:
+        return None
+    (cost, offset), system = view.coordinates(criterion.rest), view.system
+    cost = cost.toarray().ravel()
+    floor = criterion.floor if criterion.floor > 1e-300 else 1e-6 * np.abs(cost).sum() or 1e-6
+    smooth = replace(criterion.smooth, linear=np.zeros(space.size), floor=floor)
+    centre, units = view.centre[: space.size], view.units[: space.size]
+    offset = float(offset[0] - criterion.rest.constant[0])
+    return view, ConstrainedProgram(
+        smooth, centre, units, cost, offset, system.G, system.b, system.product, system.inside
+    )
+
+
+def _ray(program: ConstrainedProgram) -> Array | None:
+    ray = falling_ray(program)
+    return None if ray is None else program.units * ray[: program.units.size]
+
+
+def _scored(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
+    found = [minimum for start in criterion.restarts() if (minimum := _conic(start, piece, solve))]
+    converged = [minimum for minimum in found if minimum.gap <= solve.settings.gap]
+    return min(converged or found, key=lambda minimum: criterion.objective(minimum.x), default=None)
+
+
+def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
+    if not (lowered := _lowered(criterion, piece)):
+        return None
+    (view, program), settings = lowered, solve.settings
+    if not criterion.is_finite_everywhere and program.evaluate(program.inside)[0] == np.inf:
+        if criterion.is_convex and view.system.deepest.status is Status.SOLVED:
+            return None
+        raise SolveError("found no signal at which the likelihood is positive")
+    can_rise = any(term.function.rays().rising.shape[0] for term in criterion.terms)
+    if can_rise and (ray := _ray(program)) is not None:
+        return Minimum(program.x(program.solve_directly(settings).v), np.inf, 0, ray=ray)
+    if solve.is_structured:
+        found = program.solve_directly(settings)
+    else:
+        found = _proposed(view, program, solve)
+        if settings.iterations is None:
+            if direct_method(criterion, piece) in (Method.LEAST_SQUARES, Method.NEWTON):
+                return _unconstrained(criterion, settings, program.x(found.v))
+            if relaxed := _relaxed(criterion, piece, settings, program.x(found.v)):
+                return relaxed
+        polished = program.descend(
+            found.v, settings if settings.iterations is None else replace(settings, iterations=0)
+        )
+        found = polished._replace(iterations=found.iterations + polished.iterations)
+    if settings.iterations is None:
+        found = on_face(program, found)
+    minimum = _measured(criterion, view, program, found)
+    if not minimum.gap <= settings.gap:
+        is_doubtful = criterion.is_convex and not can_rise and program.cost.any()
+        return replace(minimum, ray=_ray(program)) if is_doubtful else minimum
+    if settings.iterations is not None or not is_small(criterion, piece):
+        return minimum
+    if (shortest := shortest_minimiser(program, found.v)) is None:
+        return replace(
+            minimum, is_unique=True, rank=minimum.x.size if minimum.basis is None else minimum.basis.shape[1]
+        )
+    moved = _measured(criterion, view, program, found._replace(v=shortest))
+    return replace(moved if moved.gap <= settings.gap else minimum, is_unique=False)
+
+
+def _proposed(view: ConicSet, program: ConstrainedProgram, solve: Solve) -> Iterate:
+    """The backend's point, moved into the set. Polishing can start without one, unless the search was cut short."""
+    conic, recover = program.conic()
+    outcome = solve(conic)
+    if outcome.x is not None:
+        found = recover(outcome)
+        v = view.system.pulled_inside(found.v)
+        if v is not None and program.evaluate(v)[0] < np.inf:
+            is_useful = solve.settings.iterations is not None or outcome.status is Status.SOLVED
+            return found._replace(v=v if is_useful else min(v, program.start(), key=lambda v: program.evaluate(v)[0]))
+    if solve.settings.iterations is not None:
+        raise SolveError(f"{solve.backend.name} gave no usable point: {outcome.status}", None, "allow more iterations")
+    return Iterate(program.start())
+
+
+def _measured(criterion: Criterion, view: ConicSet, program: ConstrainedProgram, found: Iterate) -> Minimum:
+    system = view.system
+    v = found.v if system.violation(found.v) <= 1e-13 else system.pulled_inside(found.v)
+    if v is None:
+        raise SolveError("the solver's point does not satisfy the constraints")
+
+    def value(x: Array) -> float:
+        rest = criterion.rest.coordinates(criterion.space.point(x))[0] - criterion.rest.constant[0]
+        return program.smooth.evaluate(x)[0] + float(rest)
+
+    x = program.x(v)
+    least = value(x)
+    scale = max(abs(least), program.smooth.floor)
+    # What rounding leaves of a zero should not read as an effect.
+    cleaned = np.where(np.abs(x) < 1e-13 * np.minimum(program.units, np.abs(x).max()), 0.0, x)
+    if (cleaned != x).any() and value(cleaned) <= least + 1e-14 * scale:
+        x = cleaned
+    product = system.product
+    has_room = product.depth(system.b - system.G @ v) > TOUCHING / 100 * (product.widths == 1)
+    is_interior = found.is_active is not None and not found.is_active.any() and has_room.all()
+    basis = None
+    if is_interior and system.product.is_zero.any() and (is_interior := v.size <= 2500):
+        null = Equalities(system.G[product.is_zero[product.owners]].toarray()).null
+        basis = program.units[:, None] * orth(null[: x.size], 1e-10)
+    gap = max(least - found.lower, 0.0) / scale if np.isfinite(least) else np.inf
+    return Minimum(x, float(gap), found.iterations, None, bool(is_interior), basis)
