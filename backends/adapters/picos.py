@@ -190,8 +190,11 @@ class _Model:
         import cvxopt
         import picos
 
-        entries = matrix.tocoo()
-        slope = cvxopt.spmatrix(entries.data, entries.row.astype(int), entries.col.astype(int), matrix.shape, "d")
+        if matrix.nnz > 0.1 * matrix.shape[0] * matrix.shape[1]:  # from triplets, a column takes quadratic time
+            slope = cvxopt.sparse(cvxopt.matrix(matrix.toarray().astype(float)))
+        else:
+            entries = matrix.tocoo()
+            slope = cvxopt.spmatrix(entries.data, entries.row.astype(int), entries.col.astype(int), matrix.shape, "d")
         coefficients = {self.x: slope, (): cvxopt.matrix(constant.astype(float))}
         return picos.expressions.AffineExpression("s", (constant.size // columns, columns), coefficients)
 

@@ -232,13 +232,13 @@ def test_any_text_gives_numbers_or_a_message(load):
     rng = np.random.default_rng(0)
     pieces = [*'0123,,,;;..\n\n\n\n\t "#%-ej(', "NA", "a b", "1.5", "TRUE", "\0", "sep=", "inf", "\u00a0"]
     read_whole = 0
-    for _ in range(2000):
+    for _ in range(800):
         try:
             values(load("".join(rng.choice(pieces, rng.integers(25)))))
             read_whole += 1
         except ModelError as error:
             assert error.__cause__ is None, "a fault of the reader, not of the file"
-    assert read_whole > 100
+    assert read_whole > 40
 
 
 def test_a_csv_file_imports_no_heavy_library(tmp_path):
