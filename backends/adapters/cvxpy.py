@@ -34,6 +34,7 @@ _OPTIONS = {
     solvers.CVXOPT: ((), "max_iters", None),  # it breaks down at tolerances below its own
     solvers.HIGHS: ((), None, "time_limit"),
 }
+_SCS_SLACK, _SCS_ITERATIONS = 100, 100_000  # a first-order method may never reach an interior-point tolerance
 _SCS_INTERRUPTED, _ECOS_INTERRUPTED = -5, -4
 
 
@@ -85,6 +86,8 @@ class Cvxpy(Adapter):
     def _options(self, settings: Settings) -> dict[str, float]:
         tolerances, iterations, seconds = _OPTIONS.get(self.solver, ((), None, None))
         options = dict.fromkeys(tolerances, settings.tolerance)
+        if self.solver is solvers.SCS:
+            options = dict.fromkeys(tolerances, _SCS_SLACK * settings.tolerance) | {"max_iters": _SCS_ITERATIONS}
         if iterations and settings.iterations is not None:
             options[iterations] = max(settings.iterations, 1)
         if seconds and settings.seconds is not None:
