@@ -28,6 +28,10 @@ class Multipliers(NamedTuple):
     matrices: tuple[Array, ...] = ()  # Lambda, one for each block
     cones: tuple[Array, ...] = ()  # z, one for each budget; empty for a ball
 
+    def times(self, factor: float) -> "Multipliers":
+        matrices, cones = (tuple(factor * part for part in parts) for parts in (self.matrices, self.cones))
+        return Multipliers(factor * self.scalars, matrices, cones)
+
 
 def zero_multipliers(count: int, heights: tuple[int, ...], budgets: tuple[Budget, ...]) -> Multipliers:
     cones = tuple(np.zeros(0 if isinstance(budget, Ball) else budget.h.size) for budget in budgets)

@@ -8,7 +8,8 @@ from infsup.backends.conic import Array
 
 def is_positive_definite(scratch: Array) -> bool:
     """The symmetric argument is overwritten."""
-    factor, failure = lapack.dpotrf(scratch.T, lower=True, clean=False, overwrite_a=True)
+    factorise = lapack.spotrf if scratch.dtype == np.float32 else lapack.dpotrf
+    factor, failure = factorise(scratch.T, lower=True, clean=False, overwrite_a=True)
     return bool(not failure and np.isfinite(factor[-1, -1]))
 
 

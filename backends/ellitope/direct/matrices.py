@@ -24,6 +24,8 @@ from infsup.backends.ellitope.direct.repair import repaired
 from infsup.backends.ellitope.direct.schur import Stack
 from infsup.backends.ellitope.forms import Multipliers
 
+_SINGLE_UNTIL = 1e-5  # the relative duality gap below which directions are computed in double precision
+
 
 class Part(NamedTuple):
     """What never changes of a piece."""
@@ -55,9 +57,12 @@ class MatrixEstimate:
         self.risk = float(np.vdot(self.D, self.D) + np.vdot(self.H, self.H) - np.vdot(self.lag, self.lag))
 
     @cached_property
+    def rows(self) -> list[Array]:
+        return [part.stack.rows @ V for part, V in zip(self.parts, self.V, strict=True)]
+
+    @cached_property
     def traces(self) -> Array:
-        images = [part.stack.rows @ V for part, V in zip(self.parts, self.V, strict=True)]
-        return np.concatenate([part.stack.products(F, F) for part, F in zip(self.parts, images, strict=True)])
+        return np.concatenate([part.stack.products(F, F) for part, F in zip(self.parts, self.rows, strict=True)])
 
     def product(self, move: MatrixMove | None = None, step: float = 0.0) -> float:
         total = sum(Z.trace() for Z in self.Z)
@@ -69,43 +74,48 @@ class MatrixEstimate:
     def newton(
         self, limits: Limits, mu: float
     ) -> Callable[[Array, float, MatrixMove | None], tuple[MatrixMove, Reply]]:
-        D, seen, frames = self.D, self.seen, []
-        for part, V, Z, entries in zip(self.parts, self.V, self.Z, limits.layout.entries, strict=True):
-            basis, dual = newton_basis(D[:, part.columns], seen[:, part.columns], Z)
-            frames.append(Frame(part.columns, entries, basis, dual, part.stack.pencil(V @ basis), Z))
+        # A direction needs few digits, and the next iteration sees its errors: only the residual is in double.
+        work = np.float32 if mu * (self.degree + limits.degree) > _SINGLE_UNTIL * self.risk else np.float64
+        D, seen, lag = (matrix.astype(work, copy=False) for matrix in (self.D, self.seen, self.lag))
+        frames, residuals = [], []
+        for part, rows, Z, entries in zip(self.parts, self.rows, self.Z, limits.layout.entries, strict=True):
+            own_D, own_seen = self.D[:, part.columns], self.seen[:, part.columns]
+            X = own_D.T @ own_D
+            basis, dual = newton_basis(X, own_seen.T @ own_seen, Z)
+            pencil = part.stack.pencil(rows @ basis, work)
+            frames.append(Frame(part.columns, entries, basis.astype(work), dual.astype(work), pencil, Z.astype(work)))
+            residuals.append((X - part.stack.combine(rows, limits.pair.x[entries])).astype(work, copy=False))
         system = NewtonSystem(frames, D, seen, limits.compliance())
-        forms, columns = system.combine(limits.pair.x), [part.columns for part in self.parts]
+        bias_lag = lag.T @ seen
 
         def solve(room: Array, target: float, predicted: MatrixMove | None) -> tuple[MatrixMove, Reply]:
-            lag, aims = self.lag, [target * np.eye(len(Z)) for Z in self.Z]
+            aims = [target * np.eye(len(Z), dtype=work) for Z in self.Z]
+            tops, own_lag, behind = residuals, lag, bias_lag
             if predicted is not None:
                 dD = -predicted.RdH.T @ seen
-                lag = lag + seen @ self._times(dD, predicted.dQ).T
+                own_lag = lag + seen @ self._times(dD, predicted.dQ).T
+                behind = own_lag.T @ seen
                 aims = [aim - dQ @ dZ for aim, dQ, dZ in zip(aims, predicted.dQ, predicted.dZ, strict=True)]
-            ahead = D - 2 * lag.T @ seen
-            tops = [aim + D[:, own].T @ ahead[:, own] for aim, own in zip(aims, columns, strict=True)]
-            if predicted is not None:
-                tops = [top + dD[:, own].T @ dD[:, own] for top, own in zip(tops, columns, strict=True)]
+                tops = [top + square for top, square in zip(tops, self._products(dD, dD), strict=True)]
+            tops = [top + aim - 2 * part for top, aim, part in zip(tops, aims, self._products(D, behind), strict=True)]
             # A residual stays in Z = S - D'D, where the bracket feels all of it; the predictor only sets the target.
-            accuracy = (
-                Accuracy(0.1 * mu, 0.1, mu * mu * max(self.degree / 32, 1)) if target else Accuracy(0.5 * mu, 0.5)
-            )
-            reply = system.solve(system.into_basis(tops) - forms, room, accuracy)
+            plain = mu * mu * max(self.degree / 32, 1)
+            reply = system.solve(tops, room, Accuracy(0.1 * mu, 0.1, plain) if target else Accuracy(0.5 * mu, 0.5))
             dQ = system.changes()
-            halves = [(aim - Z - Z @ E) / 2 for aim, Z, E in zip(aims, self.Z, dQ, strict=True)]
-            move = MatrixMove(dQ, [half + half.T for half in halves], lag + seen @ self._times(D, dQ).T)
-            return move, reply
+            halves = [(aim - frame.Z - frame.Z @ E) / 2 for aim, frame, E in zip(aims, frames, dQ, strict=True)]
+            return MatrixMove(dQ, [half + half.T for half in halves], own_lag + seen @ self._times(D, dQ).T), reply
 
         return solve
 
     def tests(self, move: MatrixMove) -> list[Callable[[float], bool]]:
         def test(matrix: Array, change: Array) -> Callable[[float], bool]:
+            matrix = matrix.astype(change.dtype, copy=False)
             return lambda step: is_positive_definite(matrix + step * change)
 
         return [*map(test, self.Z, move.dZ), *(test(np.eye(len(dQ)), dQ) for dQ in move.dQ)]
 
     def moved(self, move: MatrixMove, step: float) -> MatrixEstimate:
-        factors = [cholesky(np.eye(len(dQ)) + step * dQ) for dQ in move.dQ]
+        factors = [cholesky(np.eye(len(dQ)) + step * dQ.astype(float)) for dQ in move.dQ]
         V = [V @ L for V, L in zip(self.V, factors, strict=True)]
         Z = [L.T @ (Z + step * dZ) @ L for Z, dZ, L in zip(self.Z, move.dZ, factors, strict=True)]
         H = self.H + step * solve_upper(self.R, move.RdH)
@@ -122,3 +132,7 @@ class MatrixEstimate:
 
     def _times(self, matrix: Array, blocks: list[Array]) -> Array:
         return np.hstack([matrix[:, part.columns] @ block for part, block in zip(self.parts, blocks, strict=True)])
+
+    def _products(self, left: Array, right: Array) -> list[Array]:
+        """The diagonal blocks of left' right."""
+        return [left[:, part.columns].T @ right[:, part.columns] for part in self.parts]

@@ -40,12 +40,11 @@ class Frame(NamedTuple):
     Z: Array
 
 
-def newton_basis(D: Array, seen: Array, Z: Array) -> tuple[Array, Array]:
-    """With its dual, for X = D'D and Y = seen'seen."""
-    X, Y, mu = D.T @ D, seen.T @ seen, Z.trace() / len(Z)
+def newton_basis(X: Array, Y: Array, Z: Array) -> tuple[Array, Array]:
+    """With its dual."""
+    mu = Z.trace() / len(Z)
     balance = np.sqrt(mu * (Y.trace() + 1e-30) / (2 * X.trace() + 1e-12 * mu))
-    Y.flat[:: len(Y) + 1] += balance
-    return common_basis(X + Z / (2 * balance), Y)
+    return common_basis(X + Z / (2 * balance), Y + balance * np.eye(len(Y)))
 
 
 class NewtonSystem:
@@ -64,15 +63,15 @@ class NewtonSystem:
         complement, kernels = compliance.copy(), []
         for frame, Z in zip(frames, self.halved_Z, strict=True):
             half = np.outer(self.X.diagonal()[frame.columns], self.Y.diagonal()[frame.columns]) + Z.diagonal()
-            kernel, own = frame.pencil.schur(1 / (half + half.T))
+            kernel, own = frame.pencil.schur(1 / (half + half.T).astype(float))
             complement[frame.entries, frame.entries] += own
-            kernels.append(kernel.ravel())
+            kernels.append(kernel.astype(Z.dtype).ravel())
         self.kernel, self.factor = _joined(kernels), nudged_cholesky(complement)
 
-        self.E, self.top = np.zeros(self.kernel.size), np.zeros(self.kernel.size)
+        self.E, self.top = np.zeros_like(self.kernel), np.zeros_like(self.kernel)
         self.multipliers, self.used = np.zeros(len(compliance)), np.zeros(len(compliance))
 
-    def into_basis(self, matrices: Sequence[Array]) -> Array:
+    def _into_basis(self, matrices: Sequence[Array]) -> Array:
         """The symmetric parts of right-hand sides."""
         moved = [frame.basis.T @ matrix @ frame.basis for frame, matrix in zip(self.frames, matrices, strict=True)]
         return _joined([(matrix + matrix.T).ravel() for matrix in moved]) / 2
@@ -82,16 +81,16 @@ class NewtonSystem:
         moved = [frame.basis @ E @ frame.basis.T for frame, E in zip(self.frames, self._split(self.E), strict=True)]
         return [(E + E.T) / 2 for E in moved]
 
-    def combine(self, multipliers: Array) -> Array:
+    def _combine(self, multipliers: Array) -> Array:
         return _joined([frame.pencil.combine(multipliers[frame.entries]).ravel() for frame in self.frames])
 
-    def solve(self, top: Array, room: Array, accuracy: Accuracy) -> Reply:
+    def solve(self, tops: Sequence[Array], room: Array, accuracy: Accuracy) -> Reply:
         """E is left for `changes` to give."""
-        C, kernel = self.compliance, self.kernel
+        C, kernel, top = self.compliance, self.kernel, self._into_basis(tops)
         # The first step meets the second equation, and the later ones keep it.
         residual = top - self.top
         change = self._project(residual, room + C @ self.multipliers - self.used)
-        residual -= self.combine(change)
+        residual -= self._combine(change)
         E, multipliers = kernel * residual, self.multipliers + change
         enough = min(accuracy.energy, accuracy.reduction * (E @ residual + change @ C @ change))
         residual -= self._apply(E)
@@ -99,16 +98,16 @@ class NewtonSystem:
         along, lead, combined, previous = np.zeros_like(E), np.zeros_like(change), np.zeros_like(E), np.inf
         for left in reversed(range(_MOST_STEPS)):
             change = self._project(residual, 0.0)
-            explained = self.combine(change)
+            explained = self._combine(change)
             rest = residual - explained
             guess = kernel * rest
-            energy = guess @ rest + change @ C @ change
+            energy = float(guess @ rest + change @ C @ change)
             if not (left and energy > 0) or (energy <= enough and self._is_within(rest, accuracy.plain)):
                 break
             carry, previous = energy / previous, energy
             along, lead, combined = guess + carry * along, change + carry * lead, explained + carry * combined
             image = self._apply(along)
-            step = energy / (along @ image + lead @ C @ lead)
+            step = float(energy / (along @ image + lead @ C @ lead))
             E += step * along
             multipliers += step * lead
             residual -= step * (image + combined)

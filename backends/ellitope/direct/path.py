@@ -110,11 +110,11 @@ def follow(estimate: Estimate[Move], limits: Limits, settings: Settings, started
 
 def _iterate(estimate: Estimate[Move], limits: Limits, duality: float, floor: float) -> tuple[Estimate[Move], Limits]:
     degree = estimate.degree + limits.degree
-    solve = estimate.newton(limits, duality / degree)
+    solve = estimate.newton(limits, float(duality / degree))
 
     def search(wanted: float, move: Move | None, limits_move: LimitsMove | None) -> tuple[Move, LimitsMove]:
         room, finish = limits.offer(estimate.traces, wanted / degree, limits_move)
-        move, reply = solve(room, wanted / degree, move)
+        move, reply = solve(room, float(wanted / degree), move)
         return move, finish(reply)
 
     move, limits_move = search(0.0, None, None)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from infsup.backends.conic import Array, pack, triangle, unpack
 from infsup.backends.ellitope.forms import Forms, dense
@@ -54,12 +55,22 @@ class Stack:
         matrices = [pack(block.across(left) @ block.across(right).T) for block in self.blocks]
         return np.concatenate([scalars, *matrices]) if matrices else scalars
 
-    def pencil(self, basis: Array) -> Pencil:
+    def combine(self, rows: Array, multipliers: Array) -> Array:
+        """S(lambda), for the rows in any basis."""
+        multipliers = multipliers.astype(rows.dtype, copy=False)
+        weighted = multipliers[self.groups, None] * rows[: self.groups.size]
+        mixed = [unpack(multipliers[block.entries], block.height) @ block.across(rows) for block in self.blocks]
+        if mixed:
+            weighted = np.vstack([weighted, *(part.reshape(-1, rows.shape[1]) for part in mixed)], dtype=rows.dtype)
+        return np.asarray(rows.T @ weighted)
+
+    def pencil(self, rows: Array, work: DTypeLike) -> Pencil:
+        """For the rows in some basis. The Schur complement is in double precision, the rest in `work`."""
         (r, n), K = self.rows.shape, self.count
         # Flops an iteration over n^2, with a pass over the forms' memory counted as some dozens.
         if not self.blocks and r * (3 * r / n + 40) > K * (K + 400):
-            return _Matrices(self, self.rows @ basis)
-        return _Rows(self, self.rows @ basis)
+            return _Matrices(self, rows, work)
+        return _Rows(self, rows, work)
 
 
 class _Block(NamedTuple):
@@ -74,38 +85,34 @@ class _Block(NamedTuple):
 class _Matrices:
     """A few forms of many rows each are cheapest as matrices."""
 
-    def __init__(self, stack: Stack, rows: Array) -> None:
+    def __init__(self, stack: Stack, rows: Array, work: DTypeLike) -> None:
         self.side, starts = rows.shape[1], stack.adder.indptr
-        self.forms = np.array([(part.T @ part).ravel() for part in np.split(rows, starts[1:-1])])
+        self.exact = np.array([(part.T @ part).ravel() for part in np.split(rows, starts[1:-1])])
+        self.forms = self.exact.astype(work, copy=False)
 
     def combine(self, multipliers: Array) -> Array:
-        return np.asarray(multipliers @ self.forms).reshape(self.side, self.side)
+        return np.asarray(multipliers.astype(self.forms.dtype) @ self.forms).reshape(self.side, self.side)
 
     def traces(self, matrix: Array) -> Array:
         return np.asarray(self.forms @ matrix.ravel())
 
     def schur(self, kernel: Array) -> tuple[Array, Array]:
-        return kernel, (self.forms * kernel.ravel()) @ self.forms.T
+        return kernel, (self.exact * kernel.ravel()) @ self.exact.T
 
 
 class _Rows:
-    def __init__(self, stack: Stack, rows: Array) -> None:
-        self.stack, self.rows = stack, rows
+    def __init__(self, stack: Stack, rows: Array, work: DTypeLike) -> None:
+        self.stack, self.exact, self.rows = stack, rows, rows.astype(work, copy=False)
 
     def combine(self, multipliers: Array) -> Array:
-        stack = self.stack
-        weighted = multipliers[stack.groups, None] * self.rows[: stack.groups.size]
-        mixed = [unpack(multipliers[block.entries], block.height) @ block.across(self.rows) for block in stack.blocks]
-        if mixed:
-            weighted = np.vstack([weighted, *(part.reshape(-1, self.rows.shape[1]) for part in mixed)])
-        return np.asarray(self.rows.T @ weighted)
+        return self.stack.combine(self.rows, multipliers)
 
     def traces(self, matrix: Array) -> Array:
         return self.stack.products(self.rows @ matrix, self.rows)
 
     def schur(self, kernel: Array) -> tuple[Array, Array]:
         stack, plain = self.stack, self.stack.groups.size
-        half, columns = np.zeros_like(kernel), np.ascontiguousarray(self.rows.T)
+        half, columns = np.zeros_like(kernel), np.ascontiguousarray(self.exact.T)
         by_row, complement = np.zeros((plain, plain)), np.zeros((stack.entries, stack.entries))
         for members, u, others, v in _rank_one_blocks(kernel):
             half[members[:, None], others] = np.outer(u, v)

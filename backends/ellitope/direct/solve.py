@@ -46,6 +46,9 @@ def _solve(pieces: Sequence[Piece], settings: Settings, started: float) -> Answe
         parts.append(Part(piece, Stack(piece.forms), slice(column, column + n), own))
         V.append(np.eye(n) * np.sqrt(FILL / (piece.forms.traces(np.eye(n)) / limits.t[section.groups]).max()))
         column += n
+    # A risk near 1 keeps everything within the range of single precision.
+    unit = np.sqrt(MatrixEstimate(parts, V, []).risk)
+    parts = [part._replace(piece=part.piece._replace(B=part.piece.B / unit)) for part in parts]
     estimate = MatrixEstimate(parts, V, [])
     biases = [estimate.D[:, part.columns] / factor[0, 0] for part, factor in zip(parts, V, strict=True)]
     mu, limits = opening(limits, estimate, max(np.linalg.eigvalsh(D.T @ D)[-1] for D in biases))
@@ -55,7 +58,10 @@ def _solve(pieces: Sequence[Piece], settings: Settings, started: float) -> Answe
     traces = [piece.forms.traces(prior.V) for piece, prior in zip(rounded, answer.priors, strict=True)]
     priors = fitted([piece.forms.budgets for piece in pieces], traces, answer.priors)
     priors = tuple(prior._replace(V=basis @ prior.V) for basis, prior in zip(bases, priors, strict=True))
-    return replace(answer, H=expand(answer.H), priors=priors)
+    multipliers = tuple(own.times(unit**2) for own in answer.multipliers)
+    return Answer(
+        answer.status, expand(answer.H) * unit, multipliers, priors, answer.objective * unit**2, answer.iterations
+    )
 
 
 def _groups(forms: Forms) -> Groups:
