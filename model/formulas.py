@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from infsup.model.affine import Affine
+from infsup.model.affine import Affine, Variable, variables_in
 from infsup.model.errors import ModelError, Span
 from infsup.model.limits import UNION_PIECES
 from infsup.model.operators import Array
@@ -78,6 +79,20 @@ class AnyOf:
 
 Formula: TypeAlias = Constraint | Points | AllOf | AnyOf
 Piece: TypeAlias = tuple[Constraint, ...]
+
+
+def conjuncts(formula: Formula) -> Iterator[Formula]:
+    if isinstance(formula, AllOf):
+        for part in formula.parts:
+            yield from conjuncts(part)
+    else:
+        yield formula
+
+
+def variables_of(formula: Formula) -> set[Variable]:
+    if isinstance(formula, AllOf | AnyOf):
+        return set().union(*map(variables_of, formula.parts))
+    return set(variables_in([formula.expression]))
 
 
 def count_pieces(formula: Formula) -> int:
