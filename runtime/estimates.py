@@ -55,8 +55,13 @@ class Estimator(Guaranteed, ABC):
         """The target's real coordinates, for each row of observations averaged over their repeats."""
 
     def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
+        return self.fields(self.estimate(self.averaged(samples)))
+
+    def averaged(self, samples: Mapping[str, Sample]) -> Array:
         means = [samples[channel.name].means() for channel in self.channels] or [np.zeros((1, 0))]
-        coordinates = self.estimate(means[0] if len(means) == 1 else np.hstack(means))
+        return means[0] if len(means) == 1 else np.hstack(means)
+
+    def fields(self, coordinates: Array) -> dict[str, Any]:
         fields = {"value": from_coordinates(coordinates, self.shape, self.is_complex)}
         if self.confidence and self.is_scalar:
             fields["interval"] = coordinates + np.array([-self.risk, self.risk])
