@@ -6,6 +6,7 @@ F is the bias, H the weights on the noise of known covariance, and Omega stands 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -58,16 +59,38 @@ def design(setting: Setting, loss: str, solve: Solve, emphasis: float = 1.0) -> 
     return repeated(partial(_attempt, setting, loss, solve, emphasis, partial(_free, setting)), guess, solve)
 
 
-def certify_given(setting: Setting, loss: str, solve: Solve, weights: Array, offset: Array) -> Design:
+def certify_given(
+    setting: Setting,
+    loss: str,
+    solve: Solve,
+    weights: Array,
+    offset: Array,
+    on_bias: float = 1.0,
+    on_noise: float = 1.0,
+) -> Design:
+    """With an emphasis of zero on the bias or on the noise, it bounds the other alone."""
     errors = np.hstack([weights[:, :0], *(known.errors(weights) for known in setting.features.known)])
-    parts = bias_columns(setting, weights, offset)[2], _narrow(errors), _standardised(setting, weights)
+    parts = on_bias * bias_columns(setting, weights, offset)[2], _narrow(errors), _standardised(setting, weights)
 
     def fixed(_: ProgramBuilder, scale: float) -> Unknowns:
         bias, noise, varying = (Linear.of(part / scale) for part in parts)
         return Unknowns(bias, noise, varying, lambda _: (weights, offset))
 
-    guess = np.sum((parts[0] * setting.region.deviations) ** 2) + np.sum(parts[1] ** 2) + np.sum(parts[2] ** 2)
-    return repeated(partial(_attempt, setting, loss, solve, 1.0, fixed), float(guess), solve)
+    guess = np.sum((parts[0] * setting.region.deviations) ** 2) + on_noise * sum(np.sum(p**2) for p in parts[1:])
+    return repeated(partial(_attempt, setting, loss, solve, on_noise, fixed, on_bias=on_bias), float(guess), solve)
+
+
+def for_radius(setting: Setting, loss: str, solve: Solve, given: tuple[Array, Array] | None, emphasis: float) -> Design:
+    """An estimate whose bias and whose noise are each bounded on their own, as a quantile needs."""
+    gap = 0.0
+    if given is None:
+        first = design(setting, loss, solve, emphasis)
+        gap, given = first.gap, (first.found.operator.matrix(), first.found.offset)
+    bias, noise = (certify_given(setting, loss, solve, *given, *on).found for on in ((1.0, 0.0), (0.0, 1.0)))
+    found = replace(
+        bias, variance=noise.worst + noise.variance, jump=noise.jump, rounding=bias.rounding + noise.rounding
+    )
+    return Design(found, gap, np.nan, lower.Hints())
 
 
 def _attempt(
@@ -77,6 +100,7 @@ def _attempt(
     emphasis: float,
     pose: Callable[[ProgramBuilder, float], Unknowns],
     value: float,
+    on_bias: float = 1.0,
 ) -> tuple[Design, float]:
     program, scale = ProgramBuilder(), np.sqrt(value) or 1.0
     metric, unknowns = Metric(program, setting.target.expression, loss), pose(program, scale)
@@ -85,9 +109,8 @@ def _attempt(
     places = [slice(start, stop) for start, stop in pairwise(ends)]
     for (term, used), place in zip(setting.varying, places, strict=True):
         if used.size:
-            bound, proof = term.bound(
-                program, unknowns.varying[np.arange(k * ends[-1]).reshape(k, -1)[:, place]], metric
-            )
+            own = unknowns.varying[np.arange(k * ends[-1]).reshape(k, -1)[:, place]]
+            bound, proof = term.bound(program, own * emphasis, metric)
             variance = variance + bound
             proofs.append((proof, place))
     worst, noise = Worst(program, setting.region, unknowns.bias, variance, metric), unknowns.noise * emphasis
@@ -100,7 +123,7 @@ def _attempt(
     outcome = solve.point(conic)
 
     weights, offset = unknowns.estimate(outcome)
-    factor, standardised = metric.factor(outcome), _standardised(setting, weights) / scale
+    factor, standardised = metric.factor(outcome), _standardised(setting, weights) * emphasis / scale
     variances = [proof(outcome, factor, standardised[:, place]) for proof, place in proofs]
     linear = sum((each.bound for each in variances), np.zeros(setting.region.ones.size))
     unit = scale * np.sqrt(metric.budget)
@@ -108,7 +131,7 @@ def _attempt(
         setting,
         Explicit(weights),
         offset,
-        lambda columns: unit**2 * worst.prover(outcome)(columns / unit, linear),
+        lambda columns: unit**2 * worst.prover(outcome)(on_bias * columns / unit, linear),
         factor * np.sqrt(metric.budget),
         unit * max((each.jump for each in variances), default=0.0) if setting.varying else None,
     )

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
-from infsup.compiler.estimation.linear import bases, description, entrywise, general, white
+from infsup.compiler.estimation.linear import bases, description, entrywise, general, tails, white
 from infsup.compiler.estimation.linear.certificate import bias_columns, rounding_sizes
 from infsup.compiler.estimation.linear.noise import Features
 from infsup.compiler.estimation.linear.result import Design, Finisher, is_cut_short
@@ -153,6 +153,9 @@ def _general(finisher: Finisher, setting: Setting, loss: str) -> Plan:
     def design(solve: Solve) -> LinearEstimator:
         if posed == "l2" and not setting.varying:
             return finisher.euclidean(attempt, solve)
+        if setting.varying and (confidence := setting.target.confidence):
+            emphasis = tails.emphasis_for_counts(confidence)
+            return finisher.procedure(general.for_radius(setting, posed, solve, given, emphasis))
         return finisher.procedure(attempt(solve))
 
     return Plan("linear", tuple(description.structure(setting, True)), design, general.size(setting, posed))

@@ -4,7 +4,7 @@ For Gaussian or sub-Gaussian noise of variances s_i along its axes, a bias b and
 
     ln E exp(t |error|^2) <= t b^2 / (1 - 2 t max s) - sum of ln(1 - 2 t s_i) / 2.
 
-Counts and bounded draws have Pinelis's form of Bernstein's inequality for vectors. Markov's holds for any noise.
+Counts and bounded draws have Pinelis's form of Bernstein's inequality for vectors. Chebyshev's holds for any noise.
 """
 
 import math
@@ -19,14 +19,21 @@ _GRID = 1 / (1 + np.exp(-np.linspace(-14, 14, 113)))  # 2 t max s
 
 
 def radius(found: Certified, confidence: float, is_subgaussian: bool) -> float:
-    miss, spread = 1 - confidence, math.sqrt(found.worst + found.variance)
-    radii = [spread / math.sqrt(miss)]
+    """`found.worst` must bound the squared bias, and `found.variance` all the noise."""
+    miss, bias = 1 - confidence, math.sqrt(found.worst)
+    radii = [bias + math.sqrt(found.variance / miss)]
     if found.jump is None:
-        radii.append(gaussian_radius(math.sqrt(found.worst), found.spectrum(), miss, is_subgaussian))
+        radii.append(gaussian_radius(bias, found.spectrum(), miss, is_subgaussian))
     elif not is_subgaussian:
         level = math.log(2 / miss)
-        radii.append(spread * math.sqrt(1 + 2 * level) + 2 * level * found.jump / 3)
+        third = level * found.jump / 3
+        radii.append(bias + third + math.sqrt(third**2 + 2 * level * found.variance))
     return min(radii) * (1 + 1e-12) + found.rounding / math.sqrt(miss)
+
+
+def emphasis_for_counts(confidence: float) -> float:
+    """How many standard deviations a radius will take, if there are many counts."""
+    return math.sqrt(min(1 / (1 - confidence), 2 * math.log(2 / (1 - confidence))))
 
 
 def gaussian_radius(bias: float, variances: Array, miss: float, is_subgaussian: bool) -> float:

@@ -1,6 +1,7 @@
 """Constraints that a convex piece implies and that an ellitope can hold, found from proved support values."""
 
 import numpy as np
+import scipy.linalg as la
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
@@ -98,7 +99,10 @@ def _opposite(space: Space, layout: Layout, cuts: Rows, conic: ConicSet) -> list
 def _across_rays(space: Space, conic: ConicSet) -> Matrix:
     """Linear functions that are constant along every ray: the coordinates that are, and a basis for the rest."""
     places = np.concatenate([np.arange(conic.space.size)[conic.space.places[variable]] for variable in space.places])
-    across = np.eye(space.size)
+    # Lines come from a factorisation, since a solver's are too rough for a proof along them.
+    lines = la.null_space(conic.system.G.toarray(), 1e-12)[places]
+    left, values, _ = np.linalg.svd(lines)
+    across = left[:, (values > 1e-9).sum() :]
     while across.shape[1] and not conic.system.is_bounded:
         slope = across @ np.cos(np.arange(1.0, across.shape[1] + 1) ** 2)
         for sign in (1, -1):
