@@ -60,7 +60,7 @@ class ConicProgram:
 
     @property
     def size(self) -> ConicSize:
-        return ConicSize(self.c.size, self.cones, self.A.nnz)
+        return ConicSize(self.c.size, self.cones, self.A.nnz + (0 if self.F is None else self.F.nnz))
 
 
 def blocks(cones: tuple[Cones, ...]) -> list[tuple[Cones, slice]]:

@@ -1,15 +1,17 @@
 """Options that several commands share, and what they mean."""
 
+import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from infsup.api.inputs import read_file
 from infsup.api.recipe import Recipe, read_source
 from infsup.backends.protocol import Settings
 from infsup.model.errors import ModelError, Source
-from infsup.runtime import files
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -67,7 +69,7 @@ def observed(texts: Iterable[str], seed: int = 0) -> dict[str, Any]:
     """A value is a file if it names one or ends like one, and otherwise an expression such as `counts([3, 7])`."""
 
     def is_file(text: str) -> bool:
-        return Path(text).suffix.lower() in files.SUFFIXES or (len(text) < 250 and Path(text).exists())
+        return os.path.exists(text) or (re.search(r"\.[A-Za-z]+$", text) is not None and "(" not in text)
 
     given = assignments("--data", texts).items()
     return {name: Path(text) if is_file(text) else _evaluated(f"--data {name}", text, seed) for name, text in given}
@@ -76,4 +78,4 @@ def observed(texts: Iterable[str], seed: int = 0) -> dict[str, Any]:
 def _evaluated(name: str, text: str, seed: int) -> Any:
     from infsup.dsl import evaluate
 
-    return evaluate(Source(name, text), read=lambda path, **options: files.read(Path(path), **options), seed=seed)
+    return evaluate(Source(name, text), read=lambda path, **options: read_file(Path(path), **options), seed=seed)

@@ -9,7 +9,7 @@ from infsup.api.inputs import hint, refuse_unknown
 from infsup.api.solution import Solution
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
-from infsup.runtime import files
+from infsup.runtime.files import write
 
 
 def destinations(texts: Iterable[str]) -> list[tuple[str, Path]]:
@@ -42,7 +42,7 @@ def write_estimates(solution: Solution, wanted: Iterable[tuple[str, Path]]) -> N
         refuse_unknown([name or values[0]], arrays, "estimate")
         array = arrays[name or values[0]]
         is_deep = array.ndim > 2 and path.suffix.lower() == ".csv"
-        files.write(path, array.reshape(len(array), -1) if is_deep else array)
+        write(path, array.reshape(len(array), -1) if is_deep else array)
 
 
 def _estimates(solution: Solution) -> dict[str, Array]:

@@ -26,7 +26,7 @@ class Display:
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
-        count = f"{progress.done:,}" + (f" of {progress.total:,}" if progress.total else "")
+        count = f"{progress.done:,} of {progress.total:,}" if progress.total else progress.done or "working"
         words = f"{progress.activity}: {count}" + ("" if progress.gap is None else f", gap {progress.gap:.1e}")
         if not sys.stderr.isatty():
             if now - self._last_line > _LINE_EVERY:
