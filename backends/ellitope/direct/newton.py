@@ -4,8 +4,9 @@
 
 with X = D'D and Y = A'(I + A A')^-1 A. In a union E is block diagonal, and only the diagonal blocks are equations.
 
-The basis that diagonalises both X + Z / (2 b) and Y + b I nearly diagonalises the operator. Conjugate gradients are
-preconditioned by its diagonal there, with the second equation kept exactly through a Schur complement.
+No basis diagonalises X, Y and Z at once, but one comes near. Where X and Y are small the operator is nearly Z, a
+multiple of I, and wants orthogonal vectors; elsewhere it wants those that diagonalise X and Y. Conjugate gradients are
+preconditioned by its diagonal in that basis, with the second equation kept exactly through a Schur complement.
 """
 
 from collections.abc import Sequence
@@ -41,10 +42,16 @@ class Frame(NamedTuple):
 
 
 def newton_basis(X: Array, Y: Array, Z: Array) -> tuple[Array, Array]:
-    """With its dual."""
+    """Unit vectors in which the operator is nearly diagonal, and the dual basis."""
     mu = Z.trace() / len(Z)
     balance = np.sqrt(mu * (Y.trace() + 1e-30) / (2 * X.trace() + 1e-12 * mu))
-    return common_basis(X + Z / (2 * balance), Y + balance * np.eye(len(Y)))
+    sizes, vectors = np.linalg.eigh(X * (2 * balance / mu) + Y / balance)
+    small, large = np.split(vectors, [sizes.searchsorted(np.sqrt(sizes.mean()))], axis=1)
+    if large.shape[1] < 2:
+        return vectors, vectors
+    first, second = large.T @ (X + Z / (2 * balance)) @ large, large.T @ Y @ large
+    basis, dual = common_basis(first, second + balance * np.eye(len(second)))
+    return np.hstack([small, large @ basis]), np.hstack([small, large @ dual])
 
 
 class NewtonSystem:
