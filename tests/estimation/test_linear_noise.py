@@ -89,6 +89,8 @@ def test_the_risk_is_valid_and_tight(name):
         found = model.solve(backend=backend)["e"]
         assert 1 <= found.risk / worst_error(found, signals, moments) <= 1.07
         assert found.solver_gap <= 1e-4
+    direct = model.solve(backend="structured")["e"]
+    assert max(worst_error(direct, signals, moments), found.risk * 0.999) <= direct.risk <= 1.5 * found.risk
     for iterations in (2, 5):
         early = model.solve(backend="clarabel", iterations=iterations)["e"]
         assert worst_error(early, signals, moments) <= early.risk
@@ -156,10 +158,11 @@ def test_a_radius_without_bias_is_a_chi_quantile():
     assert exact * 1.01 < solved(text.format("subgaussian")).risk < exact * 1.3
 
 
+@pytest.mark.parametrize("backend", ["clarabel", "structured"])
 @pytest.mark.parametrize("rate", [0.02, 1, 50])
-def test_a_radius_holds_for_counts(rate):
+def test_a_radius_holds_for_counts(rate, backend):
     text = f"signal x in box(zeros(2), ones(2))\nobserve y ~ poisson({rate} * x)\nestimate e: x with confidence = 0.999"
-    found = solved(text)
+    found = solved(text, backend)
     for x in ([0, 1], [1, 1]):
         estimates = found.apply(y=np.random.default_rng(0).poisson(rate * np.array(x), (50_000, 2))).value
         assert np.mean(np.linalg.norm(estimates - x, axis=1) > found.risk) <= 0.001

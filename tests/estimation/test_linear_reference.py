@@ -45,7 +45,9 @@ CASES = {
 def test_reference_values(name, backend):
     text, value = CASES[name]
     found = solved("param C\n" + text + "estimate e: x", backend, C=C)
-    assert value * (1 - 2e-6) <= found.risk**2 <= value * (1 + 2e-4)
+    # The direct method takes each variance of a count at its largest, and says so.
+    assert bool(found.notes) == ((name, backend) == ("poisson", "structured"))
+    assert value * (1 - 2e-6) <= found.risk**2 <= value * (1.11 if found.notes else 1 + 2e-4)
     assert found.solver_gap <= 1e-4
 
 

@@ -87,5 +87,20 @@ def test_an_image_keeps_its_weights_as_an_operator(tmp_path):
 
 
 def test_a_difference_that_does_not_wrap_is_not_taken_for_one():
-    text = 'signal x in reals(12)\nassume norm(diff(x)) <= 1\nobserve y ~ gaussian(convolve(x, [1, 2], mode = "wrap"), sigma = 1)\n'
+    text = "signal x in reals(12)\nassume norm(diff(x)) <= 1\n"
+    text += 'observe y ~ gaussian(convolve(x, [1, 2], mode = "wrap"), sigma = 1)\n'
     assert "by frequency" not in str(infsup.compile(text + "estimate e: x").explain())
+
+
+def test_a_large_image_drops_what_does_not_separate():
+    text = f"signal x in reals(60, 60)\nassume norm({ROUGH}) <= 5 {{}}\nobserve y ~ gaussian({BLUR}, sigma = 3)\n"
+    plain, boxed = (solved(text.format(more) + "estimate e: x") for more in ("", "and abs(x) <= 0.1 and sum(x) == 0"))
+    assert boxed.risk < min(plain.risk, 6.0) and "simpler set" in boxed.notes[0]
+
+
+def test_denoising_a_nuclear_ball_is_exact():
+    text = (
+        "signal x in reals(30, 40)\nassume nuclear_norm(x) <= 1\nobserve y ~ gaussian(x, sigma = 0.05)\nestimate e: x"
+    )
+    found = solved(text)
+    assert found.risk**2 == pytest.approx(3 / 4, rel=2e-4) and not found.notes

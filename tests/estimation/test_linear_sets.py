@@ -83,6 +83,11 @@ SETS = {
         lambda: np.array([a + b for a in AXES for b in AXES if a @ b == 0]),
         1.15,
     ),
+    "l1 ball beside a cut line": (
+        "norm(x[1:], 1) <= 1 and x[0] >= 0 and x[0] + x[1] <= 5",
+        lambda: np.array([[first, *v[1:]] for v in AXES for first in (0, 5 - v[1])]),
+        1.3,
+    ),
     "simplex": ("x in simplex(4)", lambda: np.eye(N), 1.0001),
     "simplex in a box": ("0 <= x <= 1 and sum(x) == 1", lambda: np.eye(N), 1.0001),
     "monotone": ("0 <= x <= 1 and diff(x) >= 0", lambda: STEPS, 1.0001),
@@ -103,7 +108,7 @@ SETS = {
     "hull in a box": ("x in hull(points(2 * concat([eye(4), -eye(4)]))) and abs(x) <= 1", lambda: SIGNS / 2, 2.5),
     "union with an empty piece": ("abs(x) <= 1 and (x[0] >= 2 or x[0] >= 0)", lambda: SIGNS.clip([0, -1, -1, -1]), 1.1),
     "spectral": ("spectral_norm(reshape(x, (2, 2))) <= 1", lambda: boundary(lambda x: singular(x)[:, 0] <= 1), 1.15),
-    "nuclear": ("nuclear_norm(reshape(x, (2, 2))) <= 1", lambda: boundary(lambda x: singular(x).sum(1) <= 1), 1.4),
+    "nuclear": ("nuclear_norm(reshape(x, (2, 2))) <= 1", lambda: boundary(lambda x: singular(x).sum(1) <= 1), 1.05),
     "sum of norms": (
         "norm(x) + norm(diff(x)) <= 1",
         lambda: boundary(lambda x: norm(x) + norm(np.diff(x)) <= 1),

@@ -80,6 +80,9 @@ def certify(
     bound = max(worst(columns), 0.0)
     rounding += float(np.sqrt(bound + variance + doubt) - np.sqrt(bound + variance))
 
+    if features.jumps is not None:
+        jump = float((np.linalg.norm(weights, axis=0) * features.jumps).max())
+
     leak = 0.0
     if region.lines.size:
         slip = max(view.slip for view in region.every)

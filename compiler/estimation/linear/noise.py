@@ -1,17 +1,19 @@
 """What a linear estimate needs of the observations: their means, and bounds on their variances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from infsup.compiler.schemes.whitening import known_noise, whitening_maps
-from infsup.model.affine import Affine, concatenate
+from infsup.compiler.sets.ellitope.region import Region
+from infsup.model.affine import Affine, Space, concatenate
 from infsup.model.errors import ModelError
 from infsup.model.formulas import AllOf, Equality, Hull, Piece, count_pieces, pieces
 from infsup.model.operators import Array, Matrix
 from infsup.model.schemes import Bernoulli, Bounded, Discrete, Gaussian, Observation, Poisson, Spread, domain
+from infsup.runtime.data import Channel
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Features:
     mean: Affine
     known: tuple[Known, ...]
     varying: tuple[tuple[Observation, slice], ...]  # those whose noise depends on the signals
+    jumps: Array | None = None  # how far one draw can move each feature, where `known` noise is not all Gaussian
 
     @staticmethod
     def of(observations: tuple[Observation, ...]) -> "Features":
@@ -75,6 +78,28 @@ class Features:
             variances = known.noise if known.noise.ndim == 1 else known.noise.diagonal()
             deviations[known.place] = np.sqrt(np.where(variances > 0, variances, np.inf))
         return self.mean.scaled(1 / deviations)
+
+    def at_worst(self, space: Space, region: Region) -> "Features | None":
+        """The same with each variance fixed at its largest, if they are all bounded and uncorrelated."""
+        known, jumps = list(self.known), np.zeros(self.mean.rows)
+        for observation, place in self.varying:
+            scheme, repeats = observation.scheme, Channel.of(observation).feature_repeats
+            variances = _mean(observation)
+            if isinstance(scheme, Gaussian) and scheme.noise and scheme.noise.spread is Spread.VARIANCES:
+                assert isinstance(scheme.noise.value, Affine)
+                variances = scheme.noise.value
+            elif isinstance(scheme, Gaussian | Bounded):
+                return None
+            slopes = space.matrix(variances)
+            if region.is_unbounded(slopes).any() or not repeats.all():
+                return None
+            largest = region.highest(slopes, variances.constant).clip(0)
+            if isinstance(scheme, Bernoulli):
+                nearest = np.clip(0.5, (-region.highest(-slopes, -variances.constant)).clip(0, 1), largest.clip(0, 1))
+                largest = nearest * (1 - nearest) * (1 + 1e-14)
+            known.append(Known(place, largest / repeats))
+            jumps[place] = (0 if isinstance(scheme, Gaussian) else 2 if isinstance(scheme, Discrete) else 1) / repeats
+        return replace(self, known=tuple(known), varying=(), jumps=jumps if jumps.any() else None)
 
     def placed(self, blocks: list[tuple[Matrix, slice]]) -> sp.csr_array:
         """Rows that act on single observations, as rows on them all."""

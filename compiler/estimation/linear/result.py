@@ -67,7 +67,8 @@ class Finisher:
         designs = [first]
         if confidence and first.found.variance > 0 and self.target.weights is None and not is_cut_short(solve):
             # A quantile of the noise is some multiple of its root mean square, so it pays to fear the noise more.
-            spread = tails.gaussian_radius(0.0, first.found.spectrum(), 1 - confidence, self.features.is_subgaussian)
+            noise = replace(first.found, worst=0.0, rounding=0.0)
+            spread = tails.radius(noise, confidence, self.features.is_subgaussian)
             if (emphasis := spread / math.sqrt(first.found.variance)) > 1.05:
                 designs.append(replace(design(solve, emphasis), hints=first.hints))
         factor = euclidean_factor(self.target.expression, self.target.loss)

@@ -12,20 +12,59 @@ import scipy.sparse as sp
 from infsup.backends.ellitope.budgets import gauge
 from infsup.backends.ellitope.separable import SeparableProgram
 from infsup.compiler.estimation import lower
-from infsup.compiler.estimation.linear.bases import Diagonal
+from infsup.compiler.estimation.linear import bases
 from infsup.compiler.estimation.linear.certificate import Certified
-from infsup.compiler.estimation.linear.result import Design, repeated
+from infsup.compiler.estimation.linear.description import OUTER, THROUGH_EUCLIDEAN, counted
+from infsup.compiler.estimation.linear.result import Design, Finisher, repeated
+from infsup.compiler.plan import Plan
+from infsup.compiler.sets.allowed import unidentified
+from infsup.compiler.sets.ellitope.reading import Reading
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.solve import Solve
 from infsup.model.affine import Affine, Space
 from infsup.model.operators import Adjoint, Array, Chain, Explicit, Identity, Operator
 
 
+def plans(finisher: Finisher, reading: Reading, space: Space, loss: str, is_large: bool) -> list[Plan]:
+    """One plan or none. Unless the problem is large, only where nothing is lost beside the dense design."""
+    problem, features, wanted = finisher.problem, finisher.features, finisher.target.expression
+    if not bases.may_separate(features, reading):
+        return []
+    seen, factors = features.roughly_whitened, np.concatenate([known.noise for known in features.known]) ** -0.5
+    diagonal = bases.in_frequencies(problem, reading, space, seen, wanted, may_drop=is_large)
+    diagonal = diagonal or bases.in_coordinates(reading, space, seen, wanted, may_drop=is_large)
+    if diagonal is None:
+        return []
+    found, is_plain = Separable(diagonal, space, seen, factors, wanted), isinstance(diagonal.basis, Identity)
+    if not is_large and (not diagonal.is_tight or (not is_plain and found.is_blurred)):
+        return []
+    if found.unseen.size and diagonal.is_tight:
+        direction = diagonal.basis.apply(np.eye(1, space.size, found.unseen[0])[0])
+        raise unidentified(problem, space.point(direction), finisher.target.span)
+    if found.unseen.size:
+        return []
+    constraints = counted(diagonal.limits.count, "constraint")
+    structure = [
+        f"the signals lie in an ellitope of dimension {space.size:,} with {constraints}",
+        f"the problem separates by {'coordinate' if is_plain else 'frequency'}, so it needs no matrices",
+    ]
+    if found.free.size:
+        structure.append(f"the estimate is unbiased along {counted(found.free.size, 'free direction')}")
+    if not diagonal.is_tight:
+        structure, finisher = [*structure, "this is an outer set"], finisher.noting(OUTER)
+    elif loss == "l2" and not finisher.target.confidence:
+        structure.append("no linear estimate has a smaller risk")
+    if loss != "l2":
+        finisher = finisher.noting(THROUGH_EUCLIDEAN)
+    shape, design = found.program.shape, partial(finisher.euclidean, found.design)
+    return [Plan("linear", tuple(structure), design, shape.conic_size(), direct=shape.cost())]
+
+
 @dataclass(frozen=True, eq=False)
 class Separable:
     """`seen` is the observations' means times `factors`, which leaves their noise white."""
 
-    diagonal: Diagonal
+    diagonal: bases.Diagonal
     space: Space
     seen: Affine
     factors: Array
@@ -51,6 +90,12 @@ class Separable:
     def unseen(self) -> Array:
         """The wanted coordinates that are neither bounded nor observed."""
         return np.asarray(self.free[self.diagonal.observed[self.free] <= self.diagonal.doubts[0]])
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether squaring the operators may have lost frequencies that their factors would keep."""
+        least = self._totals[self.bounded].min(initial=np.inf)
+        return bool(least < 1e5 * self.diagonal.doubts[2] or self.free.size > 1 or self.unseen.size)
 
     @cached_property
     def program(self) -> SeparableProgram:
@@ -96,7 +141,7 @@ class Separable:
 
     def _certified(self, gains: Array, scalars: Array, cost: float) -> Certified:
         """`cost` is a proved phi of the multipliers `scalars`."""
-        diagonal, (observed_doubt, wanted_doubt, _) = self.diagonal, self.diagonal.doubts
+        diagonal, (observed_doubt, wanted_doubt, doubt) = self.diagonal, self.diagonal.doubts
         is_free, is_bounded = (self._totals == 0) & ~diagonal.is_fixed, (self._totals > 0) & ~diagonal.is_fixed
         wanted, left = diagonal.wanted + wanted_doubt, np.abs(1 - gains * diagonal.observed)
         total, extents = diagonal.limits.cost(np.ones(scalars.size)), self._totals[is_bounded] ** -0.5
@@ -104,7 +149,11 @@ class Separable:
         excess = (np.sqrt(wanted) * left - np.sqrt(diagonal.forms.T @ scalars))[is_bounded].clip(0)
         stray = (np.sqrt(wanted) * gains).max() * observed_doubt
         rounding = np.sqrt(total) * ((excess + stray) * extents).max(initial=0.0)
-        rounding += np.sqrt(scalars.max(initial=0.0)) * diagonal.miss
+        largest = scalars.max(initial=0.0)
+        rounding += np.sqrt(largest) * diagonal.miss
+        if doubt:  # a form that was rounded to zero may be slightly below its diagonal
+            is_cut = np.bincount(diagonal.forms.indices, minlength=gains.size)[is_bounded] < scalars.size
+            cost += 2 * largest * doubt * total * extents[is_cut].max(initial=0.0) ** 2
         rounding += 8 * EPSILON * np.sqrt(total) * (np.sqrt(wanted[is_bounded]) * extents).max(initial=0.0)
 
         operator, point = self._operator(gains), self.space.point(diagonal.centre)
@@ -113,7 +162,11 @@ class Separable:
         terms = np.linalg.norm(values) + np.linalg.norm(estimated) + np.linalg.norm(self.wanted.constant)
         rounding += EPSILON * (8 if isinstance(diagonal.basis, Identity) else 64) * terms
         spectrum = wanted * gains**2 * (diagonal.observed + observed_doubt)
-        leak = float((np.sqrt(wanted) * left)[is_free].max() + stray) if is_free.any() else 0.0
+        leak = (
+            float((np.sqrt(wanted) * left)[is_free].max() + stray + np.sqrt(largest) * diagonal.slip)
+            if is_free.any()
+            else 0.0
+        )
         offset = values - estimated
         return Certified(operator, offset, cost, float(spectrum.sum()), float(rounding), leak, lambda: spectrum)
 

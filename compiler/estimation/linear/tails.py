@@ -10,7 +10,7 @@ Counts and bounded draws have Pinelis's form of Bernstein's inequality for vecto
 import math
 
 import numpy as np
-from scipy.special import chdtri, chndtrix
+from scipy.special import chdtri
 
 from infsup.compiler.estimation.linear.certificate import Certified
 from infsup.model.operators import Array
@@ -45,8 +45,6 @@ def gaussian_radius(bias: float, variances: Array, miss: float, is_subgaussian: 
     noise = largest * (-2 * math.log(miss) - logs) / _GRID
     radii = [math.sqrt((noise + bias**2 / (1 - _GRID)).min()), bias + math.sqrt(noise.min())]
     if not is_subgaussian:
-        # Raising every variance to the largest only spreads the error, and leaves a chi-squared law.
+        # With every variance raised to the largest, the noise has a chi-squared law.
         radii.append(bias + math.sqrt(largest * chdtri(shares.size, miss)) * (1 + 1e-9))
-        if 0 < (centrality := bias**2 / largest) < 1e4 and miss > 1e-6 and shares.size < 1e4:
-            radii.append(math.sqrt(largest * chndtrix(1 - miss, shares.size, centrality)) * (1 + 1e-7))
-    return float(np.nanmin(radii))
+    return min(radii)

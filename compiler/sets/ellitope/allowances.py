@@ -75,7 +75,7 @@ def _outer(expression: Affine) -> Iterator[Variable]:
     """Plain variables and squares, found through all other atoms."""
     for variable in expression.terms:
         power = as_power(variable.atom) if variable.atom else None
-        if not variable.atom or (power and power.exponent == 2 and power.p in (2, SPECTRAL) and power.is_exact):
+        if not variable.atom or (power and power.exponent == 2 and power.p in (2, SPECTRAL) and not power.height):
             yield variable
         else:
             yield from _outer(variable.atom.argument)

@@ -109,6 +109,17 @@ class Body:
         used = max([traces.max(initial=0.0), *(ball.gauge(traces[ball.groups]) for ball in self.limits.balls)])
         return float(1 / used) if used else 1.0
 
+    def swing(self, slopes: Array, offsets: Array | None = None) -> Array:
+        """A bound on each row of `slopes @ y`, up to rounding. It is exact on a box or an ellipsoid."""
+        if not self.dimension:
+            return np.zeros(len(slopes))
+        rows = dense(self.rows)
+        combinations = rows @ np.linalg.solve(rows.T @ rows, slopes.T)
+        squares = np.add.reduceat(combinations**2, np.flatnonzero(np.diff(self.groups, prepend=-1)))
+        is_simple = not (self.limits.allowance or self.heights)
+        bounds = np.sqrt(squares).sum(axis=0) if is_simple else np.sqrt(self.total * squares.sum(axis=0))
+        return np.asarray(bounds if offsets is None else bounds + np.abs(offsets @ combinations))
+
     def largest(self, W: Array, proposed: Multipliers, miss: float = 0.0) -> float:
         """A proved bound on y'W y over the set, where the rows may be wrong by a vector of length `miss`."""
         if not self.dimension:

@@ -6,7 +6,7 @@ import numpy as np
 
 from infsup.backends.ellitope.budgets import Ball
 from infsup.compiler.sets.ellitope.allowances import Allowance
-from infsup.compiler.sets.ellitope.reading import Reading
+from infsup.compiler.sets.ellitope.reading import Reading, Thinness
 from infsup.compiler.sets.ellitope.rows import Rows
 from infsup.compiler.sets.repair import EPSILON
 from infsup.model.operators import Array
@@ -21,7 +21,7 @@ class Bounds:
     heights: tuple[int, ...]
     balls: tuple[Ball, ...]
     allowance: Allowance | None
-    thin: tuple[tuple[int, float], ...]
+    thin: tuple[Thinness, ...]
     equalities: Rows
     statements: Array  # for each equality, the constraint that it came from
     cuts: Rows  # at least zero
@@ -60,7 +60,7 @@ def bounds_of(reading: Reading) -> Bounds | None:
         for budget in (*reading.balls, reading.allowance):
             if budget:
                 is_slab[budget.groups[budget.groups >= 0]] = False
-        is_slab[[group for group, _ in reading.thin]] = False
+        is_slab[[thin.group for thin in reading.thin]] = False
         slabs = rows.take(is_slab[groups])
         merged = _merged(Rows.joined(reading.linear, slabs.plus(-1.0), slabs.times(-np.ones(len(slabs))).plus(-1.0)))
         if merged is None:
@@ -82,7 +82,7 @@ def bounds_of(reading: Reading) -> Bounds | None:
         tuple(block.height for block in reading.blocks),
         tuple(replace(ball, groups=numbers[ball.groups]) for ball in reading.balls),
         reading.allowance and replace(reading.allowance, groups=numbers[reading.allowance.groups]),
-        tuple((int(numbers[group]), p) for group, p in reading.thin),
+        tuple(thin._replace(group=int(numbers[thin.group])) for thin in reading.thin),
         Rows.joined(*equalities),
         np.repeat(np.arange(len(sizes)), sizes),
         cuts,

@@ -49,33 +49,36 @@ class Coverer:
         layout = Layout(bounds, levels)
         cuts = layout.needed(bounds.cuts)
         is_unread = reading.has_unread or bool(reading.others)
-        is_outer, has_rays = reading.is_loose or is_unread, False
-        vertices = None if is_outer else cross_polytope(layout)
+        is_outer = reading.is_loose or reading.has_loose_balls or is_unread
+        is_lopsided, has_rays, found = bool(len(cuts)) or layout.offsets is not None, False, None
 
-        if is_unread or len(cuts) or layout.offsets is not None or not layout.frame.is_consistent or bounds.thin:
+        # A common centre is a point of the piece, and then there is nothing to solve.
+        is_moved = bounds.rows.constant.any() or bounds.equalities.constant.any()
+        if is_unread or is_lopsided or not layout.frame.is_consistent or (is_moved and (is_outer or bounds.thin)):
             conic = conic_set(piece, [Affine.over(variable) for variable in reading.space.places], self.whitened())
             if conic is None:
                 return None
             kept = without_rays(layout, cuts)
             has_rays, cuts = len(kept) < len(cuts), kept
-            found = None
-            if not is_outer and (len(cuts) or layout.offsets is not None):
+            is_lopsided = bool(len(cuts)) or layout.offsets is not None
+            if is_lopsided and not is_outer:
                 found = simplex(replace(bounds, cuts=cuts), cuts, _units(reading.space, conic), levels)
-            if found:
-                vertices, more = found.vertices, around_simplex(reading.space, *found)
-            else:
-                more = implied(reading, layout, cuts, conic) if is_unread or len(cuts) else []
+            more = around_simplex(reading.space, *found) if found else []
+            if not found and (is_unread or len(cuts)):
+                more = implied(reading, layout, cuts, conic)
             if more:
                 bounds = bounds_of(Reading((*piece, *more), self.signals))
                 if bounds is None or bounds.rows.width != reading.space.size:
                     raise SolveError("could not find an ellipsoid around this set", piece[0].span)
                 layout = Layout(bounds, levels)
-            if is_unread or len(cuts) or layout.offsets is not None:
+            if is_unread or is_lopsided:
                 cuts = slab_sides(bounds)
+        # Vertices stand for the piece only together with the lines of the frame that they were found in.
+        is_simplex = found is not None and found.lines.shape == layout.frame.lines.shape
+        vertices = found.vertices if found and is_simplex else None if is_outer else cross_polytope(layout)
+        view = layout.view(self.size, cuts)
         vertices = None if vertices is None else vertices[: self.size]
-        return replace(
-            layout.view(self.size, cuts), vertices=vertices, has_rays=has_rays, is_outer=is_outer, piece=piece
-        )
+        return replace(view, vertices=vertices, has_rays=has_rays, is_outer=is_outer, piece=piece)
 
     def _levels(self, space: Space) -> Levels:
         return lambda: noise_levels(space.matrix(self.whitened() or Affine.of(np.zeros(0))), space.size)

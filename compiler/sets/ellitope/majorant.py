@@ -5,6 +5,7 @@ On a piece, with z = (y, 1), cuts P z >= 0 and rows R z in the unit lp ball, the
     S(lambda) + level e e' - P'N P + R'Z R,   with N >= 0 entry by entry,
 
 is at most phi(lambda) + level + norm_q(Z), where 1/p + 1/q = 1 and the norm is taken over the entries.
+For a nuclear-norm ball, the spectral norm of the partial transpose of Z takes its place.
 """
 
 from collections.abc import Callable
@@ -18,11 +19,11 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Cones, ConicSize, Kind
 from infsup.backends.ellitope.lowering import form_variables
 from infsup.backends.ellitope.program import shape_of
-from infsup.backends.linear import Linear, symmetric_blocks
+from infsup.backends.linear import Linear, diagonal, symmetric_blocks
 from infsup.backends.powers import p_norm
 from infsup.backends.protocol import Outcome
 from infsup.compiler.sets.ellitope.region import Region
-from infsup.compiler.sets.ellitope.view import Ellitope
+from infsup.compiler.sets.ellitope.view import Ellitope, Thin
 from infsup.compiler.sets.repair import EPSILON
 from infsup.model.operators import Array
 
@@ -64,7 +65,11 @@ class Majorant:
         for thin in view.thin if self._is_tightened else ():
             self._spreads.append(program.symmetric(len(thin.rows)))
             norm = program.variable()
-            p_norm(program, norm, self._spreads[-1], _conjugate(thin.p))
+            if thin.height:
+                for sign in (1, -1):
+                    program.semidefinite(diagonal(norm, len(thin.rows)) + sign * self._spreads[-1][_swapped(thin)])
+            else:
+                p_norm(program, norm, self._spreads[-1], _conjugate(thin.p))
             self._extra = self._extra + np.kron(thin.rows.T, thin.rows.T) @ self._spreads[-1]
             extra_cost = extra_cost + norm
         self.matrix, self.cost = self._forms.matrix + self._extra, self._forms.cost + extra_cost
@@ -81,9 +86,8 @@ class Majorant:
             W, terms = W + rows.T @ (N + N.T) @ rows, terms + 2 * N.sum()
         for thin, spread in zip(view.thin, self._spreads, strict=False):
             Z = outcome[spread]
-            largest = np.abs(Z).max() or 1.0
             W = W - thin.rows.T @ Z.reshape(len(thin.rows), -1) @ thin.rows
-            bound += largest * np.linalg.norm(Z / largest, _conjugate(thin.p)) * (1 + view.miss * len(thin.rows)) ** 2
+            bound += _dual_norm(thin, Z) * (1 + view.miss * len(thin.rows)) ** 2
             terms += np.abs(Z).sum()
         found = self._forms.multipliers(outcome)
         bound += view.lifted.largest(W, found._replace(scalars=np.concatenate([[0.0], found.scalars])), view.miss)
@@ -120,9 +124,10 @@ class Worst:
             n, entries = view.body.dimension + 1, product_entries(view)
             pairs = entries // n**2
             cones = (Cones(Kind.SEMIDEFINITE, n + side, 1), Cones(Kind.NONNEGATIVE, 1, pairs + 1))
+            nuclear = tuple(Cones(Kind.SEMIDEFINITE, len(t.rows), 2) for t in view.thin if t.height and entries)
             sizes += [
                 shape_of(view.lifted.forms).conic_size(),
-                ConicSize(pairs, cones, entries // 2 + n * side * density),
+                ConicSize(pairs, cones + nuclear, entries // 2 + n * side * density),
             ]
         return sizes
 
@@ -130,6 +135,19 @@ class Worst:
 def _symmetric_products(left: Array, right: Array) -> Array:
     outer = np.einsum("pi,pj->ijp", left, right)
     return np.asarray((outer + outer.transpose(1, 0, 2)).reshape(-1, len(left)) / 2)
+
+
+def _swapped(thin: Thin) -> Array:
+    """The places of the partial transpose: entry (i j, k l) comes from (i l, k j)."""
+    side = len(thin.rows)
+    return np.arange(side * side).reshape((thin.height, side // thin.height) * 2).swapaxes(1, 3).reshape(side, side)
+
+
+def _dual_norm(thin: Thin, Z: Array) -> float:
+    if thin.height:
+        return float(np.linalg.norm(Z[_swapped(thin)], 2))
+    largest = np.abs(Z).max() or 1.0
+    return float(largest * np.linalg.norm(Z / largest, _conjugate(thin.p)))
 
 
 def _conjugate(p: float) -> float:

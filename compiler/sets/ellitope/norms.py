@@ -22,7 +22,7 @@ class Power(NamedTuple):
     run: int
     p: float
     exponent: float
-    is_exact: bool = True  # otherwise the atom is at least this
+    height: int = 0  # nonzero where the atom only exceeds this; if positive, it is a nuclear norm of so many rows
 
 
 def as_power(atom: Atom) -> Power | None:
@@ -30,9 +30,9 @@ def as_power(atom: Atom) -> Power | None:
     if isinstance(atom, SpectralNorm):
         return Power(argument, argument.rows, argument.rows, SPECTRAL, 1)
     if isinstance(atom, NuclearNorm):
-        # A complex matrix has each singular value twice.
-        lengthened = argument.scaled(np.sqrt(2.0)) if _is_complex(probed(argument)) else argument
-        return Power(lengthened, argument.rows, argument.rows, 2, 1, min(argument.shape) == 1)
+        if _is_complex(probed(argument)):  # it has each singular value twice
+            return Power(argument.scaled(np.sqrt(2.0)), argument.rows, argument.rows, 2, 1, -1)
+        return Power(argument, argument.rows, argument.rows, 2, 1, argument.shape[0] * (min(argument.shape) > 1))
     if not isinstance(atom, Norm | SumSquares):
         return None
     width = argument.shape[1]
@@ -56,7 +56,9 @@ def as_power(atom: Atom) -> Power | None:
     if width == 1:
         return inner._replace(exponent=inner.exponent * exponent)
     p, total = p * inner.exponent, width * inner.width
-    return Power(inner.argument, total, total if p == 2 else inner.width, p, inner.exponent * exponent, inner.is_exact)
+    return Power(
+        inner.argument, total, total if p == 2 else inner.width, p, inner.exponent * exponent, -abs(inner.height)
+    )
 
 
 def probed(matrix: Affine) -> list[np.ndarray]:

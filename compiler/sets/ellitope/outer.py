@@ -38,10 +38,10 @@ def without_rays(layout: Layout, cuts: Rows) -> Rows:
     return cuts.take(is_kept)
 
 
-def around_simplex(space: Space, vertices: Array, shares: Rows, is_bounded: Array) -> list[Constraint]:
+def around_simplex(space: Space, vertices: Array, shares: Rows, lines: Array) -> list[Constraint]:
     """Barycentric coordinates have length at most 1, and each variable lies between its values at the vertices."""
     low, high = vertices.min(axis=1), vertices.max(axis=1)
-    is_moving = is_bounded & (high - low > 1e-9 * np.maximum(np.abs(low), np.abs(high)))
+    is_moving = ~lines.any(axis=1) & (high - low > 1e-9 * np.maximum(np.abs(low), np.abs(high)))
     coordinates = _expression(space, sp.eye_array(space.size, format="csr")[is_moving], np.zeros(is_moving.sum()))
     ball = _ball(_expression(space, shares.sparse(), shares.constant), 1 + 1e-8)
     return [ball, *_below(coordinates, high[is_moving]), *_below(-coordinates, -low[is_moving])]
@@ -84,7 +84,7 @@ def _opposite(space: Space, layout: Layout, cuts: Rows, conic: ConicSet) -> list
     """Each cut's other side. Slacks are nonnegative, so their length is at most their largest sum."""
     slacks, rows = _expression(space, cuts.sparse(), cuts.constant), layout.on_body(cuts)
     if len(cuts) > _MOST_SUPPORTS and not layout.on_lines(cuts).any():
-        widths = (rows[:, -1] + layout.swing(rows[:, :-1])) * (1 + 1e-8)
+        widths = (rows[:, -1] + layout.body.swing(rows[:, :-1], layout.offsets)) * (1 + 1e-8)
     else:
         widths = _supports(conic, slacks)
     found = _below(slacks, widths)

@@ -30,6 +30,14 @@ class Bounded(NamedTuple):
     height: int
 
 
+class Thinness(NamedTuple):
+    """A group's rows lie in the unit lp ball with p < 2 or, with a `height`, in the nuclear-norm ball."""
+
+    group: int
+    p: float
+    height: int = 0
+
+
 class Reading:
     """Rows `scales * arguments[sources]` have length at most 1 in each of `groups`, unless a budget names the group.
 
@@ -45,13 +53,14 @@ class Reading:
         self.blocks: list[Bounded] = []
         self.balls: list[Ball] = []
         self.allowance: Allowance | None = None
-        self.thin: list[tuple[int, float]] = []  # a group whose rows lie in an lp ball with p < 2, and that p
+        self.thin: list[Thinness] = []
         self.zeros = NONE  # the arguments that must vanish
         self.linear = Rows.empty(self.space.size)  # at most zero
         self.mixed: list[Constraint] = []  # with atoms beside variables; none of these was used
         self.equalities = [c.expression for c in direct if isinstance(c, Equality)]
         self.others = [c for c in direct if not isinstance(c, Equality | Inequality)]
         self.is_loose = False  # some bound was replaced by a weaker one
+        self.has_loose_balls = False  # a ball that touches the Euclidean one on every axis was replaced by it
         self.has_unread = False  # some inequality was left out
         self.is_empty = False
 
@@ -70,12 +79,12 @@ class Reading:
         self._columns = Space([*self.space.places, *atoms])
         self._atoms, self._powers = atoms, [as_power(variable.atom) for variable in atoms if variable.atom]
         self.arguments = [power.argument for power in self._powers if power]
-        table, top = [(_PLAIN, 0, 0, 0, 0.0, 0.0, True)], 0
+        table, top = [(_PLAIN, 0, 0, 0, 0.0, 0.0, 0)], 0
         for power in self._powers:
-            table.append((_POWER, top, *power[1:]) if power else (_NESTED, 0, 0, 0, 0.0, 0.0, True))
+            table.append((_POWER, top, *power[1:]) if power else (_NESTED, 0, 0, 0, 0.0, 0.0, 0))
             top += power.argument.rows if power else 0
         entries, owners = spread(np.zeros(len(table), np.intp), np.array([self.space.size, *(v.size for v in atoms)]))
-        kind, first, width, run, self._p, self._exponent, self._is_exact = np.array(table)[owners].T
+        kind, first, width, run, self._p, self._exponent, self._height = np.array(table)[owners].T
         self._kind, self._width, self._run = kind.astype(np.intp), width.astype(np.intp), run.astype(np.intp)
         self._owner, self._entry, self._first = owners - 1, entries, first.astype(np.intp) + entries * self._width
 
@@ -142,7 +151,9 @@ class Reading:
 
     def _add_balls(self, rows: Rows, p: Array) -> None:
         columns = rows.column
-        self.is_loose |= not self._is_exact[columns].all()
+        heights = np.bincount(rows.row, np.abs(self._height[columns]), len(rows))
+        is_nuclear = (rows.counts == 1) & (np.bincount(rows.row, self._height[columns], len(rows)) > 0)
+        self.has_loose_balls |= bool(heights[~is_nuclear].any())
         sources, entries = spread(self._first[columns], self._width[columns])
         owners = rows.row[entries]
         if (is_zero := rows.constant[owners] == 0).any():
@@ -152,14 +163,16 @@ class Reading:
         scales = (rows.values[entries] / -rows.constant[owners]) ** (1 / self._exponent[columns])
         is_run_start = (sources - self._first[columns]) % self._run[columns] == 0
         groups = self._add(sources, scales, (np.diff(owners, prepend=-1) > 0) | ((p[owners] > 2) & is_run_start))
-        for row in np.flatnonzero((p != 2) & (p != np.inf) & (rows.constant != 0)):
+        for row in np.flatnonzero((((p != 2) & (p != np.inf)) | is_nuclear) & (rows.constant != 0)):
             own = slice(*np.searchsorted(owners, [row, row + 1]))
             if p[row] > 2:
                 self.balls.append(Ball(np.unique(groups[own]), float(p[row])))
+            elif is_nuclear[row]:
+                self.thin.append(Thinness(int(groups[own][0]), 1.0, int(heights[row])))
             elif is_run_start[own].all():
-                self.thin.append((int(groups[own][0]), float(p[row])))
+                self.thin.append(Thinness(int(groups[own][0]), float(p[row])))
             else:
-                self.is_loose = True
+                self.has_loose_balls = True
 
     def _add(self, sources: Array, scales: Array, is_first: Array) -> Array:
         groups = self.count + np.cumsum(is_first) - 1

@@ -122,6 +122,14 @@ class Region:
         """For each row, whether it moves along the lines by more than rounding."""
         return np.asarray((np.abs(slopes @ self.lines) > 1e-12 * (abs(slopes) @ self.line_sizes)).any(axis=1))
 
+    def highest(self, slopes: Matrix, constant: Array) -> Array:
+        """A bound on each row of `slopes @ x + constant`, lines aside."""
+        tops = [(slopes @ self.points).max(axis=1, initial=-np.inf)]
+        for view in self.views:
+            swing = view.body.swing(dense(slopes @ view.image), view.offsets)
+            tops.append(slopes @ view.centre + swing * (1 + 1e-8 + view.miss))
+        return np.asarray(np.max(tops, axis=0) + constant + 1e-14 * (abs(slopes) @ self.reach + np.abs(constant)))
+
     def largest(self, F: Array, linear: Array | None, provers: Sequence[Prover]) -> float:
         """A proved bound on |F|^2 + linear, where both are functions in columns."""
         linear = np.zeros(F.shape[1]) if linear is None else linear

@@ -24,13 +24,13 @@ _TOUCHING = 1e-7
 class Simplex(NamedTuple):
     vertices: Array
     shares: Rows  # the barycentric coordinates
-    is_bounded: Array  # for each variable
+    lines: Array
 
 
 def cross_polytope(layout: Layout) -> Array | None:
     """The vertices of an l1 ball, one a column over all the variables."""
     bounds = layout.bounds
-    for group, p in bounds.thin:
+    for group, p, _ in bounds.thin:
         rows = layout.on_body(bounds.rows.take(bounds.groups == group))
         if p == 1 and len(rows) == layout.body.dimension and (inverse := _inverse(rows[:, :-1])) is not None:
             corners = np.hstack([np.eye(len(rows)), -np.eye(len(rows))])
@@ -70,7 +70,7 @@ def simplex(bounds: Bounds, cuts: Rows, units: Array, levels: Levels) -> Simplex
         return None
     found = _checked(layout, bounds, inverse[:-1] / inverse[-1])
     shares = faces.take(useful[facets]).times(inverse[-1] / lengths[useful[facets]])
-    return None if found is None else Simplex(found, shares, ~layout.frame.lines.any(axis=1))
+    return None if found is None else Simplex(found, shares, layout.frame.lines)
 
 
 def slab_sides(bounds: Bounds) -> Rows:
@@ -86,7 +86,7 @@ def _inverse(matrix: Array) -> Array | None:
 
 def _checked(layout: Layout, bounds: Bounds, y: Array) -> Array | None:
     """The points, moved apart by more than their rounding, if they satisfy all the bounds."""
-    if bounds.balls or bounds.allowance or bounds.heights:
+    if bounds.balls or bounds.allowance or bounds.heights or any(thin.height for thin in bounds.thin):
         return None
     middle = y.mean(axis=1, keepdims=True)
     y = middle + (y - middle) * (1 + 10 * EPSILON * _WORST_CONDITION)
@@ -95,7 +95,7 @@ def _checked(layout: Layout, bounds: Bounds, y: Array) -> Array | None:
     values = bounds.rows.matrix() @ points + bounds.rows.constant[:, None]
     lengths = np.zeros((bounds.count, values.shape[1]))
     powers = np.full(bounds.count, 2.0)
-    for group, p in bounds.thin:
+    for group, p, _ in bounds.thin:
         powers[group] = p
     np.add.at(lengths, bounds.groups, np.abs(values) ** powers[bounds.groups, None])
     slacks = bounds.cuts.matrix() @ points + bounds.cuts.constant[:, None]

@@ -19,10 +19,14 @@ _CENTRED = 1e-9
 
 
 class Thin(NamedTuple):
-    """`rows @ (y, 1)` lies in the unit lp ball, with p < 2. The body knows only that it lies in the Euclidean one."""
+    """`rows @ (y, 1)` lies in the unit lp ball with p < 2 or, as a matrix of `height` rows, in the nuclear-norm ball.
+
+    The body knows only that it lies in the Euclidean ball.
+    """
 
     rows: Array
     p: float
+    height: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,24 +121,12 @@ class Layout:
         slopes = matrix @ self.frame.lines
         return np.asarray(slopes * (np.abs(slopes) > 1e-12 * (abs(matrix) @ self.line_sizes)))
 
-    def swing(self, slopes: Array) -> Array:
-        """A bound on each row of `slopes @ y` over the body, which is exact for a box or an ellipsoid."""
-        if not self.body.dimension:
-            return np.zeros(len(slopes))
-        rows, groups = dense(self.body.rows), self.body.groups
-        combinations = rows @ np.linalg.solve(rows.T @ rows, slopes.T)
-        lengths = np.sqrt(np.add.reduceat(combinations**2, np.flatnonzero(np.diff(groups, prepend=-1))))
-        shift = 0.0 if self.offsets is None else np.abs(self.offsets @ combinations)
-        if self.bounds.allowance or self.bounds.heights:
-            return np.asarray(np.sqrt(self.body.total * (lengths**2).sum(axis=0)) + shift)
-        return np.asarray(lengths.sum(axis=0) + shift)
-
     def needed(self, cuts: Rows) -> Rows:
         """The cuts that the body is not known to satisfy."""
         if not len(cuts):
             return cuts
         rows = self.on_body(cuts)
-        holds = rows[:, -1] >= self.swing(rows[:, :-1]) * (1 - 1e-12) - 4 * EPSILON * cuts.sizes(
+        holds = rows[:, -1] >= self.body.swing(rows[:, :-1], self.offsets) * (1 - 1e-12) - 4 * EPSILON * cuts.sizes(
             np.abs(self.frame.centre)
         )
         return cuts.take(~holds | self.on_lines(cuts).any(axis=1))
@@ -151,7 +143,7 @@ class Layout:
                 lines, sizes = lines @ mixing, sizes @ np.abs(mixing)
             moved = bounds.rows.matrix() @ frame.lines @ mixing / np.linalg.norm(lines, axis=0)
             slip = float(np.linalg.norm(moved))
-        thin = tuple(Thin(self.on_body(bounds.rows.take(bounds.groups == group)), p) for group, p in bounds.thin)
+        thin = tuple(Thin(self.on_body(bounds.rows.take(bounds.groups == t.group)), t.p, t.height) for t in bounds.thin)
         kept = np.zeros((0, self.body.dimension + 1))
         if cuts is not None and len(cuts):
             kept = self.on_body(cuts.plus(8 * EPSILON * cuts.sizes(self.reach)))[~self.on_lines(cuts).any(axis=1)]
