@@ -14,6 +14,8 @@ from infsup.model.errors import ModelError
 from infsup.model.limits import NESTING
 from infsup.model.operators import Array, Explicit, Kronecker, Matrix, Operator, Shape, between_identities
 
+_ROUNDING = 1e-14
+_INSPECTED = 20_000_000  # entries; a larger complex expression is taken to be truly complex
 _SMALL_KRONECKER = 100_000  # entries; a larger product of a dense matrix with identities stays unformed
 
 
@@ -96,6 +98,22 @@ def imaginary_part(expression: Affine) -> Affine:
     return expression.as_complex().flat().take(positions(expression.shape) + expression.size)
 
 
+def realised(expression: Affine) -> Affine:
+    """The real part if the imaginary part is only ever rounding, as in `trace(P @ rho)`; else the expression."""
+    if not expression.is_complex or not expression.size:
+        return expression
+    if any(math.prod(operator.shape) > _INSPECTED for operator in expression.terms.values()):
+        return expression
+    probe = expression.at({variable: np.cos(np.arange(variable.size)) for variable in expression.terms})
+    if np.abs(probe.imag).max() > 1e-6 * np.abs(probe.real).max() > 0:  # spares most the forming of matrices
+        return expression
+    for block in (expression.constant[:, None], *(operator.matrix() for operator in expression.terms.values())):
+        real, imaginary = np.split(densified(abs(block).max(axis=1)).ravel(), 2)
+        if not (imaginary <= _ROUNDING * real).all():
+            return expression
+    return real_part(expression)
+
+
 def conjugate(expression: Affine) -> Affine:
     if not expression.is_complex:
         return expression
@@ -113,7 +131,7 @@ def as_real_matrix(matrix: Affine) -> Affine:
     if not matrix.is_complex:
         return matrix
     real, imaginary = real_part(matrix), imaginary_part(matrix)
-    return join([join([real, -imaginary], 1), join([imaginary, real], 1)], 0)
+    return _join_expressions([_join_expressions(row, 1) for row in ([real, -imaginary], [imaginary, real])], 0)
 
 
 def filtered(expression: Affine, operator: Operator, shape: Shape) -> Affine:
@@ -140,10 +158,13 @@ def along(expression: Affine, matrix: Matrix, axis: int) -> Affine:
 
 
 def summed(expression: Affine, axis: int | None) -> Affine:
-    rows, shape = (expression.reshaped((expression.size,)), ()) if axis is None else (expression, None)
-    axis = axis or 0
-    result = along(rows, np.ones((1, rows.shape[axis])), axis)
-    return result.reshaped(rows.shape[:axis] + rows.shape[axis + 1 :] if shape is None else shape)
+    if axis is None:
+        expression, axis = expression.reshaped((expression.size,)), 0
+    shape = expression.shape
+    ones = np.ones((1, shape[axis]))
+    return along(expression, sp.csr_array(ones) if len(shape) > 1 else ones, axis).reshaped(
+        shape[:axis] + shape[axis + 1 :]
+    )
 
 
 def scattered(expression: Affine, places: Array, shape: Shape) -> Affine:

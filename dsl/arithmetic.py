@@ -86,10 +86,11 @@ def _reciprocal(divisor: Term) -> Matrix:
 
 
 def _ratio(left: Term, right: Term) -> Ratio:
-    for term in (left, right):
-        if term.affine().size != 1 or term.affine().is_complex:
+    parts = [algebra.realised(term.affine()) for term in (left, right)]
+    for term, part in zip((left, right), parts, strict=True):
+        if part.rows != 1:
             raise term.unlike("one real number", "a ratio of signals has one affine number above and one below")
-    return Ratio(left.affine().reshaped(()), right.affine().reshaped(()))
+    return Ratio(*(part.reshaped(()) for part in parts))
 
 
 def _is_data(expression: Affine) -> bool:

@@ -1,11 +1,12 @@
 """`all(F for k in values)` evaluated for every `k` at once, with `k` along a leading axis.
 
-This gives one constraint with many rows in place of many small ones. It covers the usual forms, in which every turn
-has the same shapes. On anything else, and on any error, it gives up and the plain loop runs, so it alters no message.
+This gives one constraint with many rows in place of many small ones. It covers the usual forms. On anything else,
+and on any error, it gives up and the plain loop runs, so it alters no message.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,22 +29,43 @@ class _GiveUp(Exception):
     pass
 
 
-class Batch:
-    """`fixed` evaluates what does not depend on the loop, and `builtin` finds a function that no name hides."""
+class _Ragged(Exception):
+    """The turns pick different numbers of entries."""
 
-    def __init__(
-        self, name: str, values: Array, fixed: Callable[[Node], Term], builtin: Callable[[str], Builtin | None]
-    ) -> None:
-        self._name, self._values, self._fixed, self._builtin = name, values, fixed, builtin
+    def __init__(self, widths: Array) -> None:
+        self.widths = widths
+
+
+def may_batch(comprehension: syntax.Comprehension) -> bool:
+    """Each turn would draw its own random numbers, and giving up on an inner loop would repeat its work."""
+    return "randn" not in _names(comprehension) and not _has_loop(comprehension.item)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`values` has, for each loop name, its value on every turn.
+
+    `fixed` evaluates what does not depend on them, and `builtin` finds a function that no name hides.
+    """
+
+    values: Mapping[str, Array]
+    fixed: Callable[[Node], Term]
+    builtin: Callable[[str], Builtin | None]
 
     def all(self, body: Node) -> Formula | None:
-        # Each turn would draw its own random numbers, and giving up inside nested loops would repeat their work.
-        if "randn" in _names(body) or _has_loop(body):
-            return None
         try:
-            return self._formula(body)
+            return self._by_width(body)
         except (_GiveUp, ModelError):
             return None
+
+    def _by_width(self, body: Node) -> Formula:
+        """Turns that pick equally many entries go together."""
+        try:
+            return self._formula(body)
+        except _Ragged as ragged:
+            groups = [ragged.widths == width for width in np.unique(ragged.widths)]
+        batches = [replace(self, values={name: v[group] for name, v in self.values.items()}) for group in groups]
+        return constraints.all_of([batch._by_width(body) for batch in batches])
 
     def _formula(self, node: Node) -> Formula:
         if not isinstance(node, Operation):
@@ -59,12 +81,12 @@ class Batch:
         return constraints.all_of(parts)
 
     def _varies(self, node: Node) -> bool:
-        return self._name in _names(node)
+        return any(name in self.values for name in _names(node))
 
     def _rows(self, node: Node) -> Term:
         """The value with a leading axis: one entry for each turn, or a single one if it is the same on all."""
         if not self._varies(node):
-            value = self._fixed(node).numeric()
+            value = self.fixed(node).numeric()
             self._require_small(value.shape, 1)
             return Term(_reshaped(value, (1, *value.shape)), node.span)
         return Term(self._varying(node), node.span)
@@ -72,11 +94,11 @@ class Batch:
     def _varying(self, node: Node) -> Value:
         match node:
             case Name():
-                return self._values
+                return self.values[node.text]
             case syntax.Unary(operator="-"):
                 return -self._rows(node.operand).numeric()
             case syntax.Index() if not self._varies(node.base):
-                return self._picked(self._fixed(node.base), node.subscripts)
+                return self._picked(self.fixed(node.base), node.subscripts)
             case syntax.Call(function=Name(text=name)) if not any(self._varies(k.value) for k in node.keywords):
                 return self._call(name, node)
             case Operation(operators=("@",), operands=(left, right)):
@@ -96,7 +118,7 @@ class Batch:
         if a.shape[1:] and b.shape[1:] and a.shape[1:] != b.shape[1:]:
             raise _GiveUp
         item = a.shape[1:] or b.shape[1:]
-        self._require_small(item, len(self._values))
+        self._require_small(item, max(a.shape[0], b.shape[0]))
         a, b = (v if v.shape[1:] == item else _reshaped(v, v.shape + (1,) * len(item)) for v in (a, b))
         return left.holding(a), right.holding(b)
 
@@ -108,27 +130,27 @@ class Batch:
         if self._varies(right):
             if self._varies(left):
                 raise _GiveUp
-            vectors, known = self._rows(right), self._fixed(left).constant()
+            vectors, known = self._rows(right), self.fixed(left).constant()
             if len(vectors.value.shape) != 2 or known.ndim > 2:
                 raise _GiveUp
             return arithmetic.calculate("@", vectors, Term(known.T, left.span))
-        vector = self._fixed(right)
+        vector = self.fixed(right)
         if len(vector.numeric().shape) != 1:
             raise _GiveUp
         if isinstance(left, syntax.Index) and len(left.subscripts) == 1 and not self._varies(left.base):
             # `M[rows] @ x` is `(M @ x)[rows]`, which keeps a sparse `M` sparse.
-            matrix = self._fixed(left.base)
+            matrix = self.fixed(left.base)
             return self._picked(matrix.holding(arithmetic.calculate("@", matrix, vector)), left.subscripts)
         if len((rows := self._rows(left)).value.shape) < 2:
             raise _GiveUp
         return arithmetic.calculate("@", rows, vector)
 
     def _call(self, name: str, node: syntax.Call) -> Value:
-        builtin, (first, *others) = self._builtin(name), node.arguments or (node,)
-        keywords = {keyword.name.text: self._fixed(keyword.value) for keyword in node.keywords}
+        builtin, (first, *others) = self.builtin(name), node.arguments or (node,)
+        keywords = {keyword.name.text: self.fixed(keyword.value) for keyword in node.keywords}
         if builtin is None or first is node or any(map(self._varies, others)):
             raise _GiveUp
-        rows, extras = self._rows(first), [*map(self._fixed, others), *keywords.values()]
+        rows, extras = self._rows(first), [*map(self.fixed, others), *keywords.values()]
         turns, *item = rows.value.shape
         if name in _ENTRYWISE and not extras:
             return builtin.function(rows)
@@ -139,38 +161,52 @@ class Batch:
         return builtin.function(flat, *extras, axis=rows.holding(np.float64(1)))
 
     def _picked(self, base: Term, subscripts: tuple[Node, ...]) -> Numeric:
-        """An index with one subscript that varies, and `:` for any others."""
+        """An index of single positions, or of one slice or mask, with `:` on the other axes."""
         whole = base.numeric()
-        chosen = [k for k, part in enumerate(subscripts) if not isinstance(part, syntax.Slice) or any(part.bounds)]
-        if len(chosen) != 1 or len(subscripts) > len(whole.shape) or isinstance(base.value, list):
+        if (
+            isinstance(base.value, list)
+            or not isinstance(whole, Affine | np.ndarray)
+            or len(subscripts) > len(whole.shape)
+        ):
             raise _GiveUp
-        axis = chosen[0]
-        places = self._places(subscripts[axis], whole.shape[axis])
-        self._require_small(whole.shape, 1)
-        self._require_small(whole.shape[:axis] + whole.shape[axis + 1 :], places.size)
-        if not isinstance(whole, Affine | np.ndarray):
+        axes = [k for k, part in enumerate(subscripts) if not isinstance(part, syntax.Slice) or any(part.bounds)]
+        places = [self._places(subscripts[axis], whole.shape[axis]) for axis in axes]
+        if len(axes) > 1 and any(found.ndim > 1 for found in places):
             raise _GiveUp
+        others = tuple(length for axis, length in enumerate(whole.shape) if axis not in axes)
+        self._require_small(others, max(found.size for found in places))
         source = algebra.positions(whole.shape) if isinstance(whole, Affine) else whole
-        picked = np.moveaxis(np.take(source, places, axis), axis, 0)
+        picked = np.moveaxis(source, axes, range(len(axes)))[tuple(places)]
+        if places[0].ndim > 1:
+            picked = np.moveaxis(picked, 1, axes[0] + 1)
         return algebra.rearranged(whole, picked) if isinstance(whole, Affine) else picked
 
     def _places(self, subscript: Node, length: int) -> Array:
         """For each turn, a position or a row of positions."""
         if isinstance(subscript, syntax.Slice):
-            if len(subscript.bounds) != 2 or not subscript.bounds[0] or not subscript.bounds[1]:
+            if len(subscript.bounds) != 2:
                 raise _GiveUp
-            starts, stops = (_whole(self._rows(bound).value, 0, length) for bound in subscript.bounds if bound)
+            starts, stops = (
+                np.minimum(_whole(self._rows(bound).value, 0, 2**53), length) if bound else np.array([default])
+                for bound, default in zip(subscript.bounds, (0, length), strict=True)
+            )
             widths = stops - starts
-            if (widths != widths[0]).any() or widths[0] < 1:
-                raise _GiveUp
-            self._require_small((widths[0],), len(widths))
-            return np.broadcast_to(starts, widths.shape)[:, None] + np.arange(widths[0])
+            width = _common(widths)
+            self._require_small((width,), len(widths))
+            return np.asarray(np.broadcast_to(starts, widths.shape)[:, None] + np.arange(width))
         value = self._rows(subscript).value
         if isinstance(value, np.ndarray) and value.dtype == bool:
-            if value.shape[1:] != (length,) or (value.sum(axis=1) != value[0].sum()).any():
+            if value.shape[1:] != (length,):
                 raise _GiveUp
-            return np.nonzero(value)[1].reshape(len(value), int(value[0].sum()))
-        return _whole(value, -length, length - 1) % length
+            width = _common(value.sum(axis=1))
+            return np.nonzero(value)[1].reshape(len(value), width)
+        return np.asarray(_whole(value, -length, length - 1) % length)
+
+
+def _common(widths: Array) -> int:
+    if (widths != widths[0]).any():
+        raise _Ragged(widths)
+    return int(widths[0])
 
 
 def _whole(values: Value, least: int, most: int) -> Array:

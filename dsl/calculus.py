@@ -27,25 +27,20 @@ def fresh(space: SetValue, name: str = "auxiliary", role: Literal["auxiliary", "
     if not space.is_self_adjoint:
         size = math.prod(space.shape) * (2 if space.is_complex else 1)
         return Affine.over(Variable(name, size, role=role), space.shape, space.is_complex)
-    side = space.shape[0]
-    rows, columns = np.triu_indices(side)
-    places = np.zeros(space.shape, np.intp)
-    places[rows, columns] = places[columns, rows] = np.arange(rows.size)
-    weights = np.where(np.eye(side, dtype=bool), 1.0, math.sqrt(0.5))
-    entries, size = (weights.ravel(), (np.arange(side**2), places.ravel())), rows.size
-    if space.is_complex:
-        rows, columns = np.triu_indices(side, 1)
-        imaginary = side**2 + np.concatenate([rows * side + columns, columns * side + rows])
-        entries = (
-            np.concatenate([entries[0], np.repeat([math.sqrt(0.5), -math.sqrt(0.5)], rows.size)]),
-            (
-                np.concatenate([entries[1][0], imaginary]),
-                np.concatenate([entries[1][1], size + np.tile(np.arange(rows.size), 2)]),
-            ),
-        )
-        size += rows.size
-    basis = sp.csr_array(entries, shape=(side**2 * (2 if space.is_complex else 1), size))
-    return Affine.over(Variable(name, size, role=role)).mapped(Explicit(basis), space.shape, space.is_complex)
+    basis = _self_adjoint_basis(space.shape[0], space.is_complex)
+    return Affine.over(Variable(name, basis.shape[1], role=role)).mapped(Explicit(basis), space.shape, space.is_complex)
+
+
+def _self_adjoint_basis(side: int, is_complex: bool) -> sp.csr_array:
+    """Orthonormal columns: one for each entry of the upper triangle, then the imaginary parts above the diagonal."""
+
+    def columns(offset: int, mirror: float) -> sp.csr_array:
+        i, j = np.triu_indices(side, offset)
+        weights = np.where(i == j, 0.5, math.sqrt(0.5))  # a diagonal entry is its own mirror, and is added twice
+        places = np.concatenate([i * side + j, j * side + i]), np.tile(np.arange(i.size), 2)
+        return sp.csr_array((np.concatenate([weights, mirror * weights]), places), shape=(side**2, i.size))
+
+    return sp.block_diag([columns(0, 1), columns(1, -1)], format="csr") if is_complex else columns(0, 1)
 
 
 def member(element: Affine, space: SetValue, span: Span) -> Formula:
@@ -61,16 +56,18 @@ def fits(shape: Shape, wanted: Shape) -> bool:
     return shape == wanted or math.prod(shape) == math.prod(wanted) == 1
 
 
+def at_shape(space: SetValue, shape: Shape) -> SetValue:
+    """The set, broadcast to the shape if it is a box that can be."""
+    return space.stretched(shape) if space.stretched and broadcasts(space.shape, shape) else space
+
+
 def membership(left: Term, right: Term, span: Span) -> Formula:
     """`EXPR in SET`."""
-    element, space = left.affine(), right.set()
+    element = left.affine()
+    space = at_shape(right.set(), element.shape)
     if fits(element.shape, space.shape):
         return member(element, space, span)
-    notes = (
-        ["for every entry, write bounds such as `0 <= x <= 1`, or give the set the same shape"]
-        if not space.shape
-        else []
-    )
+    notes = [] if space.shape else ["for every entry, write `all(x[k] in X for k in range(n))`"]
     message = f"{left.label} is {sized(element.shape)}, but each element of {right.label} is {sized(space.shape)}"
     raise mismatch(left, right, message, *notes)
 
@@ -88,13 +85,11 @@ def derived(
 
 def combine(operator: str, terms: Sequence[Term]) -> SetValue:
     """A run of `&` or of `|`."""
-    sets = [term.set() for term in terms]
-    for term in terms[1:]:
-        _require_alike(terms[0], term)
+    sets = _alike(terms)
     join, field, structure = (all_of, all, any) if operator == "&" else (any_of, any, all)
     return derived(
         sets,
-        sets[0].shape,
+        max((one.shape for one in sets), key=len),
         lambda element, span: join([member(element, one, span) for one in sets]),
         field(one.is_complex for one in sets),
         structure(one.is_self_adjoint for one in sets),
@@ -156,7 +151,8 @@ def built(space: SetValue, element: Variable, condition: Formula) -> SetValue:
         return all_of([space.holds(value, span), constraints.instantiated(condition, element, value)])
 
     depth = max(space.depth, constraints.depth(condition)) + 1
-    return replace(space, holds=holds, depth=depth, parts=space.parts + sum(1 for _ in constraints.leaves(condition)))
+    parts = space.parts + sum(1 for _ in constraints.leaves(condition))
+    return replace(space, holds=holds, depth=depth, parts=parts, stretched=None)
 
 
 def whole(shape: Shape, is_complex: bool = False) -> SetValue:
@@ -171,8 +167,7 @@ def require_fixed(term: Term, formula: Formula, own: Affine, role: str) -> None:
 
 
 def _sum(left: Term, right: Term) -> SetValue:
-    first, second = left.set(), right.set()
-    _require_alike(left, right)
+    first, second = _alike([left, right])
 
     def holds(element: Affine, span: Span) -> Formula:
         one, other = fresh(first), fresh(second)
@@ -186,7 +181,8 @@ def _sum(left: Term, right: Term) -> SetValue:
 
 
 def _shifted(term: Term, by: Term) -> SetValue:
-    space, shift = term.set(), by.affine()
+    shift = by.affine()
+    space = at_shape(term.set(), shift.shape)
     if not broadcasts(shift.shape, space.shape):
         message = f"{by.label} is {sized(shift.shape)}, but each element of {term.label} is {sized(space.shape)}"
         raise mismatch(term, by, message)
@@ -205,8 +201,15 @@ def broadcasts(shape: Shape, wanted: Shape) -> bool:
     return len(shape) <= len(wanted) and all(length in (1, full) for length, full in pairs)
 
 
-def _require_alike(left: Term, right: Term) -> None:
-    first, second = left.set().shape, right.set().shape
-    if not fits(first, second):
-        message = f"each element of {left.label} is {sized(first)}, but each of {right.label} is {sized(second)}"
-        raise mismatch(left, right, message)
+def _alike(terms: Sequence[Term]) -> list[SetValue]:
+    """The sets, which must have one shape once boxes are broadcast."""
+    largest = max(terms, key=lambda term: (math.prod(term.set().shape), len(term.set().shape)))
+    shape = largest.set().shape
+    sets = [at_shape(term.set(), shape) for term in terms]
+    for term, one in zip(terms, sets, strict=True):
+        if not fits(one.shape, shape):
+            message = (
+                f"each element of {term.label} is {sized(one.shape)}, but each of {largest.label} is {sized(shape)}"
+            )
+            raise mismatch(term, largest, message)
+    return sets

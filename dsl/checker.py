@@ -18,6 +18,7 @@ from infsup.dsl.values import Family, Sampling, Term, Value
 from infsup.model.affine import Affine, Variable
 from infsup.model.errors import Diagnostic, InfsupError, ModelError, Source, Span
 from infsup.model.formulas import Formula
+from infsup.model.limits import ERRORS
 from infsup.model.operators import Array, Identity
 from infsup.model.problem import Problem, Signal
 from infsup.model.schemes import Bernoulli, Bounded, Counts, Discrete, Observation
@@ -64,6 +65,8 @@ class Checker:
     def run(self) -> Problem | None:
         """The problem, or `None` if there are diagnostics."""
         for statement in sorted(self._statements, key=lambda statement: statement.keyword in OPTIONS):
+            if len(self.diagnostics) > ERRORS:
+                break
             try:
                 with guarded(statement.span):
                     self._statement(statement)
@@ -75,6 +78,10 @@ class Checker:
         self.diagnostics.sort(
             key=lambda found: found.span.line if found.span and found.span.source is self._source else 0
         )
+        if len(self.diagnostics) > ERRORS:
+            self.diagnostics[ERRORS:] = [
+                Diagnostic(f"{self._source.name} has more than {ERRORS} errors; these are some")
+            ]
         if self.diagnostics:
             return None
         known, observations = constraints.all_of(self._known), tuple(self._observations() or ())
@@ -224,12 +231,18 @@ class Checker:
 
 
 def _nameable(term: Term) -> Value:
-    if isinstance(term.value, Formula):
-        raise term.error(
-            "is a constraint, which cannot be named", "use `assume`, `hypothesis`, or a set `{u in SET: ...}`"
-        )
-    if isinstance(term.value, Sampling):
-        raise term.error("is a scheme, which cannot be named", "write `observe NAME ~ SCHEME`")
+    values, seen = [term.value], set()
+    while values:
+        value = values.pop()
+        verb = "is" if value is term.value else "holds"
+        if isinstance(value, Formula):
+            remedy = "use `assume`, `hypothesis`, or a set `{u in SET: FORMULA}`"
+            raise term.error(f"{verb} a constraint, which cannot be named", remedy)
+        if isinstance(value, Sampling):
+            raise term.error(f"{verb} a scheme, which cannot be named", "write `observe NAME ~ SCHEME`")
+        if isinstance(value, list | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            values.extend(value)
     return term.value
 
 

@@ -88,7 +88,7 @@ def _nonnegative(expression: Affine) -> Array:
             case Transport():
                 is_known = (atom.cost >= 0).all()
             case _:
-                is_known = is_curved(variable)
+                is_known = np.bool_(is_curved(variable))
         if is_known:
             nonnegative.add(variable)
     return entries(expression)

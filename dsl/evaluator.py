@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from infsup.dsl import arithmetic, calculus, indexing, logic, messages, syntax
-from infsup.dsl.batch import Batch
+from infsup.dsl.batch import Batch, may_batch
 from infsup.dsl.inputs import Inputs
 from infsup.dsl.library.builtin import Builtin
 from infsup.dsl.library.catalogue import BUILTINS, CONSTANTS
@@ -74,11 +74,7 @@ class Evaluator:
             return
         loop, enclosing = loops[0], self._turns
         values = self.term(loop.values, local).items()
-        self._items += len(values)
-        # Inner loops may shrink, as over the pairs with j < i, so only a forecast far past the limit counts.
-        if self._items > COMPREHENSION_ITEMS or enclosing * len(values) > 10 * COMPREHENSION_ITEMS:
-            message = f"the loops of this statement have more than {COMPREHENSION_ITEMS:,} turns"
-            raise ModelError(message, loop.values.span, "write it with whole arrays")
+        self._count(loop, len(values))
         self._turns = enclosing * (1 if loop.conditions else len(values))
         for value in values:
             inner = {**local, loop.name.text: value}
@@ -177,20 +173,35 @@ class Evaluator:
 
     def _all_at_once(self, node: syntax.Call, local: Locals) -> Formula | None:
         match node.arguments:
-            case [syntax.Comprehension(item=body, loops=[Loop(conditions=()) as loop])] if not node.keywords:
-                values = self.term(loop.values, local).value
+            case [syntax.Comprehension() as found] if not node.keywords and may_batch(found):
+                counted = self._items
             case _:
                 return None
-        is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "if" and values.size > 1
-        if not is_numbers or self._items + len(values) > COMPREHENSION_ITEMS:
-            return None
+        values, formula = self._loop_values(found.loops, local), None
 
         def builtin(name: str) -> Builtin | None:
-            return None if name in local or name == loop.name.text or self._visible(name) else BUILTINS.get(name)
+            return None if name in local or name in values or self._visible(name) else BUILTINS.get(name)
 
-        formula = Batch(loop.name.text, values, lambda part: self.term(part, local), builtin).all(body)
-        self._items += len(values) if formula else 0
+        if all(isinstance(v, np.ndarray) and v.dtype.kind in "if" and v.size for v in values.values()):
+            formula = Batch(values, lambda part: self.term(part, local), builtin).all(found.item)
+        self._items = self._items if formula else counted
         return formula
+
+    def _loop_values(self, loops: Sequence[Loop], local: Locals) -> dict[str, Value]:
+        """For each loop name, its values on all the turns."""
+        if len(loops) == 1 and not loops[0].conditions:
+            term = self.term(loops[0].values, local)
+            self._count(loops[0], len(term.items()))
+            return {loops[0].name.text: term.value}
+        turns = list(self.turns(loops, local))
+        return {loop.name.text: as_list([turn[loop.name.text] for turn in turns]) for loop in loops}
+
+    def _count(self, loop: Loop, turns: int) -> None:
+        self._items += turns
+        # Inner loops may shrink, as over the pairs with j < i, so only a forecast far past the limit counts.
+        if self._items > COMPREHENSION_ITEMS or self._turns * turns > 10 * COMPREHENSION_ITEMS:
+            message = f"the loops of this statement have more than {COMPREHENSION_ITEMS:,} turns"
+            raise ModelError(message, loop.values.span, "write it with whole arrays")
 
     def _operation(self, node: Operation, local: Locals) -> Value:
         first = node.operators[0]
@@ -248,7 +259,7 @@ def on_turn(error: ModelError, loops: Sequence[Loop], local: Locals) -> ModelErr
     """The error, with a note of the loop values at which it arose."""
     values = {loop.name.text: local[loop.name.text] for loop in loops}
     shown = [
-        f"`{name}` is {value if isinstance(value, str) else format(value + 0, 'g')}"
+        f"`{name}` is {value if isinstance(value, str) else format(value.item() + 0, 'g')}"
         for name, value in values.items()
         if isinstance(value, str | np.generic)
     ]

@@ -43,7 +43,7 @@ def attribute(base: Term, name: Term) -> Value:
         spelling = messages.FOREIGN_NAMES.get(name.value, "shape(M)" if name.value == "shape" else "")
         remedy = f"write `{spelling}`" if spelling else "a table has columns, and an array has only `.T`"
         raise base.error(f"has no `.{name.value}`", remedy)
-    value = base.value if isinstance(base.value, DENSE) else base.numeric()
+    value: Value = base.value if isinstance(base.value, DENSE) else base.numeric()
     return (
         algebra.transposed(value) if isinstance(value, Affine) else value.T.tocsr() if sp.issparse(value) else value.T
     )
@@ -93,24 +93,30 @@ def _key(base: Term, shape: Shape, subscripts: list[Term]) -> tuple[Any, ...]:
         )
     if sum(term.value is ... for term in subscripts) > 1:
         raise ModelError("an index may have only one `...`")
-    key, axis = [], 0
+    key, axis = list[Any](), 0
     for term, width in zip(subscripts, widths, strict=True):
         is_plain = term.value is None or term.value is ... or isinstance(term.value, slice)
         key.append(term.value if is_plain else _picker(base, shape[axis:], term))
         axis += spare if term.value is ... else width
     if any(isinstance(part, np.ndarray) or part is None for part in key):
-        try:
-            # An array of items without bytes gives the shape of the result at no cost.
-            require_room(np.broadcast_shapes(*(p.shape for p in key if isinstance(p, np.ndarray) and p.dtype != bool)))
-            require_room((1,) * sum(part is None for part in key) + (1,) * len(shape))
-            result = np.broadcast_to(np.empty((), "V0"), shape)[tuple(key)].shape if len(key) > 1 else None
-        except (IndexError, ValueError):
-            raise ModelError("these index arrays have shapes that do not broadcast together") from None
-        if result is None:
-            result = () if key[0] is None or key[0].dtype == bool else key[0].shape + shape[1:]
-        if not sp.issparse(base.value):
-            require_room(result)
+        _require_room_for(shape, key, is_sparse=sp.issparse(base.value))
     return tuple(key)
+
+
+def _require_room_for(shape: Shape, key: list[Any], is_sparse: bool) -> None:
+    """Check the size of what index arrays pick, which may be far more than the array holds."""
+    require_room((1,) * (len(shape) + sum(part is None for part in key)))
+    arrays = [part for part in key if isinstance(part, np.ndarray)]
+    try:
+        picked = np.broadcast_shapes(*((int(part.sum()),) if part.dtype == bool else part.shape for part in arrays))
+    except ValueError:
+        raise ModelError("these index arrays have shapes that do not broadcast together") from None
+    require_room(picked)
+    if not is_sparse:
+        # With one position in place of each array, what is left are the axes that the arrays do not touch.
+        plain = [p for part in key for p in ([slice(1)] * _width(part) if isinstance(part, np.ndarray) else [part])]
+        require_entries(math.prod(picked) * np.broadcast_to(False, shape)[tuple(plain)].size)
+        require_room((1,) * (len(picked) + len(shape) - len(arrays)))
 
 
 def _width(subscript: Value) -> int:

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from infsup.dsl.sizes import require_entries, require_room
 from infsup.dsl.values import Value, as_list
 from infsup.model.errors import ModelError
-from infsup.model.limits import NESTING
+from infsup.model.limits import ARRAY_ENTRIES, NESTING
 from infsup.model.operators import Array, Shape
 from infsup.model.schemes import Counts
 from infsup.model.table import Table
@@ -38,7 +38,7 @@ class Inputs:
         if self._read is None:
             raise ModelError("`load` is not allowed here", None, "pass the numbers in as a `param`")
         if (key := repr((path, options))) not in self._files:
-            self._files[key] = _as_vectors(admitted(self._read(path, **options), copy=False))
+            self._files[key] = admitted(self._read(path, **options), copy=False)
         self.paths.append(path)
         return self._files[key]
 
@@ -66,7 +66,9 @@ def admitted(value: Any, copy: bool = True, depth: int = 0) -> Value:
         if value.ndim != 2:
             require_room(value.shape)
             return admitted(value.toarray(), copy=False)
-        matrix = sp.csr_array(value, dtype=complex if value.dtype.kind == "c" else float, copy=True)
+        given = sp.csr_array(value)
+        entries = given.data.astype(complex if value.dtype.kind == "c" else float)
+        matrix = sp.csr_array((entries, given.indices.astype(np.int32), given.indptr.astype(np.int32)), given.shape)
         matrix.sum_duplicates()
         return matrix
     if isinstance(value, numbers.Number | range | np.generic) or hasattr(value, "__array__"):
@@ -79,9 +81,9 @@ _ACCEPTED = "give a number, text, a list, a NumPy array, a SciPy sparse matrix o
 
 def _array(value: Any, copy: bool) -> Value:
     if isinstance(value, range):
-        require_entries(len(value[: 2**62]))
-    if np.ma.isMaskedArray(value) if isinstance(value, np.ndarray) and type(value) is not np.ndarray else False:
-        value = np.where(value.mask, np.nan, value.data)
+        require_entries(len(value[: ARRAY_ENTRIES + 1]))
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        value = np.where(np.ma.getmaskarray(value), np.nan, np.ma.getdata(value))
     values = np.asarray(value)
     require_room(values.shape)
     kind = values.dtype.kind
@@ -95,12 +97,3 @@ def _array(value: Any, copy: bool) -> Value:
         raise ModelError(f"values of type `{values.dtype}` cannot be read as numbers", None, _ACCEPTED) from None
     values.flags.writeable = False
     return values[()]
-
-
-def _as_vectors(value: Value) -> Value:
-    """A file cannot tell a vector from a single row or column."""
-    if isinstance(value, Table):
-        return Table({name: _as_vectors(column) for name, column in value.columns.items()}, value.faults)
-    if len(getattr(value, "shape", ())) == 2 and 1 in value.shape:
-        return (value.toarray() if sp.issparse(value) else value).ravel()
-    return value

@@ -40,13 +40,15 @@ def compare(operator: str, left: Term, right: Term) -> Value:
     shape = common_shape(left, a, right, b)
     require_room(shape)
     if operator not in ("==", "!="):
+        a, b = (algebra.realised(value) if isinstance(value, Affine) else value for value in (a, b))
         for term, value in ((left, a), (right, b)):
             if value.is_complex if isinstance(value, Affine) else value.dtype.kind == "c":
                 raise term.error("is complex, so it has no order", "take `re`, `im` or `abs` of it")
     if not isinstance(a, Affine) and not isinstance(b, Affine):
         return COMPARISONS[operator](_defined(left, a), _defined(right, b))
     if operator == "==":
-        return constraints.equal(*(algebra.broadcast(_equated(term), shape) for term in (left, right)), span)  # type: ignore[call-arg]
+        first, second = (algebra.broadcast(_equated(term), shape) for term in (left, right))
+        return constraints.equal(first, second, span)
     if operator not in ("<=", ">="):
         remedy = "sets are closed: write `x <= a or x >= b`" if operator == "!=" else f"write `{operator}=`"
         raise mismatch(left, right, f"`{operator}` compares only constants", remedy)

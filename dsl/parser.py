@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from infsup.dsl import messages
 from infsup.dsl.syntax import Name, Node, Statement, joined
 from infsup.dsl.trees import TreeReader, span_of
 from infsup.model.errors import Diagnostic, ModelError, Source
+from infsup.model.limits import ERRORS
 
 KEYWORDS = {
     **{word: word.upper() for word in ("param", "signal", "assume", "hypothesis", "observe")},
@@ -49,6 +51,8 @@ def parse(source: Source) -> tuple[list[Statement], list[Diagnostic]]:
         except ModelError as error:
             diagnostics.extend(error.diagnostics)
             statements.append(_broken(tokens, source))
+            if len(diagnostics) > ERRORS:
+                break
     return statements, diagnostics
 
 
@@ -63,7 +67,7 @@ def parse_expression(source: Source) -> Node:
 
 def _tokens(source: Source) -> list[Token]:
     parser = _lark().parse_interactive(source.text)
-    return list(parser.lexer_thread.lex(parser.parser_state))
+    return list(parser.lexer_thread.lex(parser.parser_state))  # type: ignore[no-untyped-call]
 
 
 def _split(tokens: list[Token]) -> Iterator[list[Token]]:
@@ -95,7 +99,7 @@ def _mark_keywords(tokens: list[Token], source: Source) -> None:
     first.type = KEYWORDS[first.value]
     if first.value == "fit":
         depth = 0
-        for token, following in zip(tokens, tokens[1:], strict=False):  # noqa: RUF007
+        for token, following in pairwise(tokens):
             depth += (token.value in _CLOSERS) - (token.value in _CLOSERS.values())
             if token.value == ":" and depth == 0 and following.value == "minimize":
                 following.type = "MINIMIZE"
@@ -108,7 +112,7 @@ def _tree(tokens: list[Token], source: Source) -> Any:
         for token in tokens:
             parser.feed_token(token)
             fed += 1
-        return parser.feed_eof(tokens[-1])
+        return parser.feed_eof(tokens[-1])  # type: ignore[no-untyped-call]
     except UnexpectedToken:
         raise _syntax_error(tokens, fed, source) from None
 

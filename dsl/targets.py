@@ -51,7 +51,7 @@ class TargetReader:
         keyword, body = self.statement.keyword, self.statement.body
         if len(body) > 1 and keyword in ("estimate", "fit"):
             raise ModelError("`vs` belongs in `test` and `detect`", body[1].span)
-        target = {"estimate": self._estimate, "test": self._test, "detect": self._detect, "fit": self._fit}[keyword]()
+        target: Target = getattr(self, f"_{keyword}")()
         if self.observations == [] and not self.statement.minimizes:
             raise ModelError(f"`{self.name}` needs an observation", None, "add a line `observe NAME ~ SCHEME`")
         return target
@@ -82,7 +82,7 @@ class TargetReader:
     def _estimate(self) -> Estimate:
         goal = self._term(self.statement.body[0])
         parts = [of_signals(goal.holding(part)) for part in goal.value] if isinstance(goal.value, Ratio) else []
-        expression, denominator = parts or (of_signals(goal), None)
+        expression, denominator = parts or (algebra.realised(of_signals(goal)), None)
         assert expression is not None
         if not expression.terms and denominator is None:
             raise goal.error("depends on no signal, so there is nothing to estimate")
@@ -174,8 +174,9 @@ class TargetReader:
         )
 
     def _effort(self, term: Term) -> Effort:
-        space, draws = term.set(), [observation.draw for observation in self._observed()]
+        draws = [observation.draw for observation in self._observed()]
         size = sum(draw.size for draw in draws)
+        space = calculus.at_shape(term.set(), (size,))
         is_one_draw = len(draws) == 1 and space.shape == draws[0].shape
         if space.is_complex or not (calculus.fits(space.shape, (size,)) or is_one_draw):
             wanted = f"a set of real vectors with {messages.counted(size, 'entry')}"
@@ -308,7 +309,7 @@ def _hypotheses(terms: Sequence[Term]) -> tuple[Hypothesis, ...]:
 
 def _close(term: Term, hypotheses: Sequence[Hypothesis]) -> frozenset[tuple[int, int]]:
     places, pairs = {hypothesis: place for place, hypothesis in enumerate(hypotheses)}, set()
-    for pair in term.value if type(term.value) in (list, tuple) else [None]:
+    for pair in term.value if type(term.value) in (list, tuple) else [()]:
         if type(pair) not in (list, tuple) or len(pair) != 2 or not all(isinstance(one, Hypothesis) for one in pair):
             raise term.error("is not a list of pairs of hypotheses", "write `close = [[H1, H2], [H2, H3]]`")
         for one in pair:

@@ -56,6 +56,7 @@ class SetValue:
     """`holds` says that an affine expression of the set's shape and field is in it, with fresh auxiliary variables.
 
     `is_self_adjoint` promises that every element is symmetric or Hermitian, so that a signal needs fewer coordinates.
+    A box has `stretched`, which gives it at any shape to which its bounds broadcast.
     """
 
     shape: Shape
@@ -64,6 +65,7 @@ class SetValue:
     is_self_adjoint: bool = False
     depth: int = 1
     parts: int = 1
+    stretched: Callable[[Shape], SetValue] | None = None
 
     def __post_init__(self) -> None:
         require_room(self.shape)
@@ -147,7 +149,7 @@ class Term(NamedTuple):
         return value if value.dtype.kind in "fc" else value.astype(float)
 
     def _stacked(self) -> Numeric:
-        items = [self.holding(item).numeric() if is_numeric(item) else None for item in self.value]
+        items: list[Numeric] = [self.holding(item).numeric() if is_numeric(item) else None for item in self.value]
         for item, given in zip(items, self.value, strict=True):
             if item is None:
                 raise self.error(f"holds an item that is {describe(given)}, so it is not an array")
@@ -194,7 +196,7 @@ class Term(NamedTuple):
         return value
 
     def real_expression(self) -> Affine:
-        value = self.expression()
+        value = algebra.realised(self.expression())
         if value.is_complex:
             raise self.error("is complex, but must be real here", "take `re`, `im` or `abs` of it")
         return value

@@ -6,6 +6,7 @@ COMPREHENSION_ITEMS = 1_000_000  # in one statement, nested ones included
 ARRAY_AXES = 16
 SET_PARTS = 50_000  # constraints in one set value, counting each use of another set
 OPERATOR_PARTS = 5_000  # transforms in one expression that is too large to multiply out
+ERRORS = 100  # reported for one file
 UNION_PIECES = 10_000
 HYPOTHESIS_PAIRS = 500_000
 SWEEP_POINTS = 100_000

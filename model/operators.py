@@ -220,7 +220,8 @@ class Fourier(Operator):
 
     def _transform(self, transform: Any, x: Array) -> Array:
         axes = tuple(range(-len(self.grid), 0))
-        image = transform(from_coordinates(x.T, self.grid, True), axes=axes, norm="ortho").reshape(*x.shape[1:], -1).T
+        image = transform(from_coordinates(x.T, self.grid, True), axes=axes, norm="ortho")
+        image = image.reshape(*x.shape[1:], len(x) // 2).T
         return np.concatenate([image.real, image.imag])
 
 
@@ -251,7 +252,7 @@ class Circulant(Operator):
     def _filter(self, spectrum: Array, x: Array) -> Array:
         grid, axes = self.kernel.shape, tuple(range(-self.kernel.ndim, 0))
         image = np.fft.irfftn(np.fft.rfftn(from_coordinates(x.T, grid, False), axes=axes) * spectrum, grid, axes)
-        return image.reshape(*x.shape[1:], -1).T
+        return image.reshape(x.T.shape).T
 
     def matrix(self) -> Matrix:
         grid, lags = self.kernel.shape, np.nonzero(self.kernel)
@@ -329,8 +330,8 @@ def between_identities(before: int, matrix: Matrix, after: int) -> sp.csr_array:
 
 
 def diagonal(entries: Array) -> sp.csr_array:
-    places = np.arange(entries.size + 1)
-    return sp.csr_array((entries, places[:-1], places), shape=(entries.size, entries.size))
+    places = np.arange(entries.size + 1, dtype=np.int32)
+    return sp.csr_array((entries, places[:-1].copy(), places), shape=(entries.size, entries.size))
 
 
 def rows_of(operator: Operator, rows: Array) -> Operator:

@@ -29,7 +29,7 @@ def _plain(term: Term) -> object:
     """An option as an ordinary Python value."""
     if term.value is None or isinstance(term.value, str):
         return term.value and str(term.value)
-    values = term.value if isinstance(term.value, DENSE) else term.array()
+    values: Array = np.asarray(term.value) if isinstance(term.value, DENSE) else term.array()
     is_whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
     return (values.astype(int) if is_whole else values).tolist()
 
@@ -107,7 +107,7 @@ def _entrywise(name: str, function: Callable[[Array], Array], doc: str, takes_co
         if values.dtype.kind == "c" and not takes_complex:
             raise v.unlike("a real value")
         if sp.issparse(values) and function(np.zeros(1)) == 0:
-            return sp.csr_array((function(values.data), values.indices, values.indptr), shape=values.shape)
+            return sp.csr_array((function(values.data), values.indices, values.indptr), shape=values.shape, copy=True)
         return function(densified(values))
 
     return Builtin(f"{name}(v)", doc, apply)
@@ -189,7 +189,7 @@ def inv(M: Term) -> Matrix:
 def pinv(M: Term) -> Array:
     if (matrix := densified(M.finite())).ndim != 2:
         raise M.unlike("a matrix")
-    return np.linalg.pinv(matrix, rtol=None)
+    return np.linalg.pinv(matrix, rcond=max(matrix.shape) * np.finfo(float).eps)
 
 
 @builtin(

@@ -171,7 +171,7 @@ def wasserstein(p: Term, q: Term, cost: Term) -> Numeric:
 
 
 def _gathered(items: Term, is_all: bool) -> Value:
-    is_single = isinstance(items.value, DENSE) or isinstance(items.value, Formula)  # noqa: SIM101
+    is_single = isinstance(items.value, np.ndarray | np.generic | Formula)
     if isinstance(items.value, Formula) and not is_all:
         remedy = "name the alternatives, as in `any(x[k] >= 1 for k in range(n))`"
         raise items.error("is one constraint on all its entries, so `any` has nothing to choose from", remedy)

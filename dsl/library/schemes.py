@@ -54,6 +54,11 @@ def _normal(name: str, doc: str) -> Builtin:
         precision: Term | None = None,
     ) -> Sampling:
         centre, noise = of_signals(mean), None
+        if centre.is_complex and centre.terms and not algebra.realised(centre).is_complex:
+            raise mean.error(
+                "is written with complex numbers but is always real, so its noise could be either",
+                "write `re(...)` for real noise; complex noise has half its variance in the real part",
+            )
         if given := _one_of(name, name != "gaussian", sigma=sigma, var=var, cov=cov, precision=precision):
             keyword, term = given
             is_matrix = keyword in ("cov", "precision")
@@ -118,7 +123,7 @@ def _correlated(keyword: str, term: Term, mean: Affine) -> Noise:
 
 
 def _covariance(keyword: str, term: Term, matrix: Array) -> Array:
-    matrix = definite.symmetrised(term, matrix)
+    matrix = np.asarray(definite.symmetrised(term, matrix))
     root = densified(definite.factor(term, matrix))
     if keyword == "precision":
         if len(root) < len(matrix):

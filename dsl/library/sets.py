@@ -18,7 +18,7 @@ from infsup.model.affine import Affine
 from infsup.model.atoms import SpectralNorm
 from infsup.model.errors import Span
 from infsup.model.formulas import Formula, Hull, Points, Semidefinite
-from infsup.model.operators import Matrix
+from infsup.model.operators import Array, Matrix
 
 
 @builtin("reals(n, ...)", "All real arrays of this shape; `reals()` is the real numbers.")
@@ -81,22 +81,25 @@ def box(lower: Term, upper: Term) -> SetValue:
 
     def holds(element: Affine, span: Span) -> Formula:
         inside = Term(element, span)
-        return all_of([logic.at_most(low, inside, shape, span), logic.at_most(inside, high, shape, span)])
+        return all_of([logic.at_most(*pair, element.shape, span) for pair in ((low, inside), (inside, high))])
 
-    return SetValue(shape, holds)
+    return SetValue(shape, holds, stretched=lambda larger: SetValue(larger, holds))
 
 
 @builtin("ball(n, radius = 1, p = 2)", "The vectors, or arrays of shape `n`, whose p-norm is at most the radius.")
 def ball(n: Term, radius: Term | None = None, p: Term | None = None) -> SetValue:
-    power, bound = exponent(p), np.array(1.0)
-    if radius and isinstance(radius.value, Affine):
-        bound = radius.real_expression()  # type: ignore[assignment]
-        if bound.size != 1 or not curvature.is_concave(radius.value):
-            raise radius.unlike("one number that is affine or concave")
-        bound = radius.value.reshaped(())
-    elif radius and (bound := np.array(radius.scalar())) < 0:
-        raise radius.unlike("a radius of at least 0")
+    power, bound = exponent(p), _radius(radius) if radius else np.array(1.0)
     return SetValue(shape_from([n], 1), lambda element, span: at_most(norm_of(element, power), bound, span))
+
+
+def _radius(term: Term) -> Affine | Array:
+    if not isinstance(term.value, Affine):
+        if term.scalar() < 0:
+            raise term.unlike("a radius of at least 0")
+        return np.array(term.scalar())
+    if term.value.rows != 1 or not curvature.is_concave(term.value):
+        raise term.unlike("one real number that is affine or concave")
+    return term.value.reshaped(())
 
 
 @builtin("simplex(n)", "The probability vectors: nonnegative entries that sum to 1.")
@@ -179,7 +182,7 @@ def _bounded_by(
     size: int, count: int, level: Callable[[Affine, int], Affine], T: Term | None, R: Term | None, is_complex: bool
 ) -> SetValue:
     """`{R y : level(y, k) <= t_k, t in T}`."""
-    bounds = T.set() if T else None
+    bounds = calculus.at_shape(T.set(), (count,)) if T else None
     if T and bounds and (not calculus.fits(bounds.shape, (count,)) or bounds.is_complex):
         raise T.unlike(f"a set of real vectors with {counted(count, 'entry')}", "it has one entry for each constraint")
 
@@ -200,7 +203,8 @@ def _bounded_by(
 
 @builtin("preimage(A, X)", "The vectors `u` with `A @ u` in `X`.")
 def preimage(A: Term, X: Term) -> SetValue:
-    matrix, space = A.finite(), X.set()
+    matrix = A.finite()
+    space = calculus.at_shape(X.set(), matrix.shape[:-1])
     if matrix.ndim not in (1, 2) or not (
         calculus.fits(matrix.shape[:-1], space.shape) or matrix.shape[:-1] == space.shape[:1]
     ):

@@ -54,7 +54,7 @@ def _wrapped(array: Affine, origin: Array, grid: Shape) -> Affine:
     """The array laid on a periodic grid, with the entry `origin` first."""
     require_room(grid)
     places = np.ix_(*(np.arange(length) - start for length, start in zip(array.shape, origin, strict=True)))
-    return algebra.scattered(array, np.ravel_multi_index(places, grid, mode="wrap"), grid)
+    return algebra.scattered(array, np.asarray(np.ravel_multi_index(places, grid, mode="wrap")), grid)
 
 
 def _circular(first: Affine, second: Affine, stays_circulant: bool) -> Affine:
@@ -92,10 +92,8 @@ def response(A: Term, B: Term, C: Term, u: Term, *, initial: Term | None = None)
     require_room((times, outputs, max(times * width, states)))
     for _ in range(times):
         readouts.append(readouts[-1] @ step)
-    impulses = (
-        A.checked(np.array(readouts[:-1]) @ entry.reshape(states, width)) if np.isfinite(readouts[-1]).all() else None
-    )
-    if impulses is None:
+    impulses = np.array(readouts[:-1]) @ entry.reshape(states, width)
+    if not np.isfinite(impulses).all():
         raise A.error(f"grows too fast: its powers overflow within {counted(times, 'step')}")
     matrix = np.zeros((times, outputs, times, width), impulses.dtype)
     for time in range(times):

@@ -1,4 +1,4 @@
-"""`all(... for k in ...)` evaluated at once must say the same as the plain loop, which `if true` forces."""
+"""`all(... for k in ...)` evaluated at once must say the same as the plain loop, which `or false` forces."""
 
 import numpy as np
 import pytest
@@ -31,8 +31,11 @@ AT_ONCE = [
     "norm(z[k:k + 2]) + mean(X[k:k + 1]) + abs(z[k])^2 <= 1",
     "sum(pos(X[:, k:k + 1])) <= 1",
     "r[:4] * X[k] <= k",
+    "X[k, 3 - k] + X[0, k] <= W[k, 1, k]",
+    "W[:, 1, k] <= X[k]",
+    "W[:, :, k:k + 2] * (k + 1) <= x[k]",
 ]
-BY_LOOP = ["norm(x[:k + 1]) <= 1", "X[k, k] <= 1", "x[k] <= randn()", "X[k] in ball(4)", "sum(X[k], axis = 0) <= 1"]
+BY_LOOP = ["X[k, :2] <= 1", "x[k] <= randn()", "X[k] in ball(4)", "sum(X[k], axis = 0) <= 1"]
 
 
 def rows(text):
@@ -45,9 +48,24 @@ def rows(text):
 @pytest.mark.parametrize("body", AT_ONCE + BY_LOOP)
 def test_agrees_with_the_loop(body):
     count, values = rows(f"all({body} for k in range(4))")
-    plain_count, plain_values = rows(f"all({body} for k in range(4) if true)")
+    plain_count, plain_values = rows(f"all({body} or false for k in range(4))")
     np.testing.assert_allclose(values, plain_values, atol=1e-12)
     assert count * (4 if body in AT_ONCE else 1) == plain_count
+
+
+@pytest.mark.parametrize(
+    ("body", "loops", "count"),
+    [
+        ("norm(x[5 * k:5 * k + 5]) <= k", "k in range(3)", 2),
+        ("norm(x[floor(sqrt(r)) == k], 3) <= k and sum(x[k:]) <= 1", "k in [1, 2, 3]", 6),
+        ("abs(X[i, j] - x[j]) <= i - j", "i in range(4) for j in range(i) if i + j != 3", 1),
+        ("row @ x <= norm(row)", "row in M", 1),
+    ],
+)
+def test_other_loops_and_turns_of_unequal_width(body, loops, count):
+    found, values = rows(f"all({body} for {loops})")
+    np.testing.assert_allclose(values, rows(f"all({body} or false for {loops})")[1], atol=1e-12)
+    assert found == count
 
 
 @pytest.mark.parametrize(
@@ -63,7 +81,7 @@ def test_agrees_with_the_loop(body):
 )
 def test_refuses_what_the_loop_refuses(body):
     found, plain = (
-        errors_of(f"{PREAMBLE}assume all({body} for k in range(4){tail})", params=PARAMS).diagnostics[0]
-        for tail in ("", " if true")
+        errors_of(f"{PREAMBLE}assume all({body}{tail} for k in range(4))", params=PARAMS).diagnostics[0]
+        for tail in ("", " or false")
     )
     assert (found.message, found.notes) == (plain.message, plain.notes)

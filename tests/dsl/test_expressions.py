@@ -84,6 +84,7 @@ CASES = {
     "reshape(Z, 2, 12)": Z.reshape(2, 12),
     "re(Z) - im(conj(Z)) + im(X)": Z.real + Z.imag,
     "dft(x)": np.fft.fft(x, norm="ortho"),
+    "dft(x)[:0]": np.zeros(0, complex),
     "dft(Z)": np.fft.fft2(Z, norm="ortho"),
     **{
         f'convolve({a}, {b}, mode = "{mode}")': scipy.signal.convolve(eval(a), eval(b), mode)

@@ -89,7 +89,7 @@ def expression(rng, depth):
     shapes = ["({})[{}]", "({})[{}, {}]", "({})[{}:{}]", "({})[:, {}]", "[{}, {}]", "({}).T", "-{}", "(not {})"]
     shapes += ["({}, {})", "({})[{}, {}, {}]", "(2 * {})", "({} + x)", "({} @ x)", "({} <= s)"]
     shapes += ["[{} for s in {}]", "{{x in {}: {}}}", "all({} for k in {})", "all(x[k] <= {} for k in {})"]
-    return rng.choice(shapes).format(inner(), inner(), inner())
+    return rng.choice(shapes).format(*(inner() for _ in range(4)))
 
 
 def statement(rng, name):

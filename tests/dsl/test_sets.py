@@ -16,6 +16,9 @@ S, R = np.array([[2.0, 1], [1, 1]]), np.array([[1.0, 1], [0, 2]])
 SETS = {
     "box(-1, [1, inf])": lambda v: v.min() >= -1 and v[0] <= 1,
     "ball(2, radius = 1.5, p = 3)": lambda v: norm(v, 3) <= 1.5,
+    "box(0, 1) & ball(2)": lambda v: v.min() >= 0 and norm(v) <= 1,
+    "box(0, 1) + [0, -1]": lambda v: 0 <= v[0] <= 1 and -1 <= v[1] <= 0,
+    "{u in reals(2): u in box(-1, 0.5)}": lambda v: v.min() >= -1 and v.max() <= 0.5,
     "ellipsoid(S)": lambda v: v @ S @ v <= 1,
     "ellitope([S, diag([0, 0.8])])": lambda v: v @ S @ v <= 1 and 0.8 * v[1] ** 2 <= 1,
     "spectratope([[eye(2), [[0, 1], [1, 0]]]])": lambda v: norm(v, 1) <= 1,
