@@ -12,6 +12,8 @@ from infsup.backends.ellitope.forms import Block, Forms, Multipliers, Prior
 from infsup.backends.linear import Linear, stack
 from infsup.backends.protocol import Outcome
 
+_NOISE = 1e-6  # in a conic solver's multipliers, relative to the largest
+
 
 @dataclass(frozen=True, eq=False)
 class BudgetVariables:
@@ -28,14 +30,20 @@ class BudgetVariables:
         cones = tuple(np.zeros(0) if isinstance(budget, Ball) else outcome[z] for budget, z in pairs)
         return Multipliers(outcome[self.scalars], (), cones)
 
-    def prior(self, outcome: Outcome, V: Array, share: float = 1.0) -> Prior:
-        """V with its point of T; `share` is the weight that `cost` has in the program's Lagrangian."""
-        t, auxiliary = np.ones(self.scalars.size), []
+    def prior(self, outcome: Outcome, V: Array, share: float = 1.0, traces: Array | None = None) -> Prior:
+        """V with its point of T; `share` is the weight that `cost` has in the program's Lagrangian.
+
+        Where t and the `traces` of V are both near zero their ratio is noise, so t is raised to cover such traces.
+        """
+        t, auxiliary, scale = np.ones(self.scalars.size), [], share if share > 0 else np.inf
         for budget, rows in zip(self.budgets, self.balances, strict=True):
-            point = outcome.dual(rows) / (share if share > 0 else np.inf)
-            t[budget.groups] = point[: budget.groups.size]
-            auxiliary.append(np.zeros(0) if isinstance(budget, Ball) else point[budget.groups.size :])
-        return Prior(V, t, tuple(auxiliary), share)
+            own, u = np.split(outcome.dual(rows) / scale, [budget.groups.size])
+            if traces is not None:
+                needed = traces[budget.groups] / scale
+                own = np.where((needed > own) & (needed <= own + _NOISE * np.abs(own).max() / scale), needed, own)
+            t[budget.groups] = own
+            auxiliary.append(np.zeros(0) if isinstance(budget, Ball) else u)
+        return Prior(V * (share > 0), t, tuple(auxiliary), share)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,12 @@
 
     minimise  max_j phi_j(lambda_j) + |H|^2   subject to   (B_j - H'A_j)'(B_j - H'A_j) <= S_j(lambda_j)
 
-In conic form each constraint is [S, D'; D, I] >= 0 with D = B - H'A, and its multiplier's top left block is Q.
+In conic form each constraint is [I, D; D', S] >= 0 with D = B - H'A, and its multiplier's bottom right block is Q.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,10 +17,11 @@ from infsup.backends.conic import Array, ConicProgram, unpack
 from infsup.backends.ellitope.budgets import Ball, ConicBudget
 from infsup.backends.ellitope.design import Answer, Piece, compressed
 from infsup.backends.ellitope.direct.solve import solve
-from infsup.backends.ellitope.forms import Forms
+from infsup.backends.ellitope.forms import Forms, Multipliers, Prior
 from infsup.backends.ellitope.lowering import form_variables
+from infsup.backends.ellitope.segments import Segments, is_segment
 from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
-from infsup.backends.linear import stack, symmetric_blocks
+from infsup.backends.linear import Linear, symmetric_blocks
 from infsup.backends.protocol import Outcome, Settings
 
 
@@ -39,28 +41,56 @@ class EllitopeProgram:
         pieces, expand = compressed(self.pieces)
         m, k = len(pieces[0].A), len(pieces[0].B)
         program = ProgramBuilder()
-        weights = program.variable(k * m)  # H'
-        variables, inequalities = [], []
-        for A, B, forms in pieces:
-            variables.append(form_variables(program, forms))
-            bias = B.ravel() - sp.kron(sp.eye_array(k), sp.coo_array(A.T), format="coo") @ weights
-            inequalities.append(program.semidefinite(symmetric_blocks(variables[-1].matrix, bias, np.eye(k))))
-        worst, shares = variables[0].cost, None
-        if len(pieces) > 1:
-            worst = program.variable()
-            shares = program.nonnegative(worst - stack(*(own.cost for own in variables)))
+        weights, worst = program.variable(m * k), program.variable()
+        flat = [j for j, piece in enumerate(pieces) if is_segment(piece.forms)]
+        readers = [
+            ([j], _inequality(program, piece, weights, worst))
+            for j, piece in enumerate(pieces)
+            if not is_segment(piece.forms)
+        ]
+        if flat:
+            readers.append((flat, _segment_cones(program, Segments.of([pieces[j] for j in flat]), weights, worst)))
 
         def answer(outcome: Outcome) -> Answer:
-            priors = []
-            for j, (piece, own, rows) in enumerate(zip(pieces, variables, inequalities, strict=True)):
-                n = piece.forms.dimension
-                V = psd_factor(unpack(outcome.dual(rows), n + k)[:n, :n])
-                priors.append(own.budget.prior(outcome, V, 1.0 if shares is None else outcome.dual(shares)[j]))
-            H = expand(outcome[weights].reshape(k, m).T)
-            multipliers = tuple(own.multipliers(outcome) for own in variables)
-            return Answer(outcome.status, H, multipliers, tuple(priors), outcome.objective, outcome.iterations)
+            H = outcome[weights].reshape(m, k)
+            found = {j: pair for places, read in readers for j, pair in zip(places, read(outcome, H), strict=True)}
+            multipliers, priors = zip(*(found[j] for j in range(len(pieces))), strict=True)
+            return Answer(outcome.status, expand(H), multipliers, priors, outcome.objective, outcome.iterations)
 
         return program.minimise(worst, squares=weights), answer
+
+
+_Reader: TypeAlias = Callable[[Outcome, Array], Iterable[tuple[Multipliers, Prior]]]
+
+
+def _bias(A: Array, B: Array, weights: Linear) -> Linear:
+    """D', which has a row for each unknown."""
+    bias: Linear = B.T.ravel() - sp.kron(sp.coo_array(A.T), sp.eye_array(len(B)), format="coo") @ weights
+    return bias
+
+
+def _inequality(program: ProgramBuilder, piece: Piece, weights: Linear, worst: Linear) -> _Reader:
+    (k, n), variables = piece.B.shape, form_variables(program, piece.forms)
+    rows = program.semidefinite(symmetric_blocks(np.eye(k), _bias(piece.A, piece.B, weights), variables.matrix))
+    share = program.nonnegative(worst - variables.cost)
+
+    def read(outcome: Outcome, H: Array) -> list[tuple[Multipliers, Prior]]:
+        V = psd_factor(unpack(outcome.dual(rows), k + n)[k:, k:])
+        prior = variables.budget.prior(outcome, V, float(outcome.dual(share)[0]), piece.forms.traces(V))
+        return [(variables.multipliers(outcome), prior)]
+
+    return read
+
+
+def _segment_cones(program: ProgramBuilder, segments: Segments, weights: Linear, worst: Linear) -> _Reader:
+    count = segments.ends.size
+    rows = program.rotated(Linear.of(worst, count), 1.0, _bias(segments.A, segments.B, weights))
+
+    def read(outcome: Outcome, H: Array) -> Iterable[tuple[Multipliers, Prior]]:
+        shares = outcome.dual(rows).reshape(count, -1)[:, :2].mean(axis=1).clip(0)
+        return zip(segments.multipliers(H), segments.priors(shares), strict=True)
+
+    return read
 
 
 def shape_of(forms: Forms) -> FormsShape:

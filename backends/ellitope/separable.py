@@ -39,8 +39,8 @@ class SeparableProgram(Diagonals):
         rows = program.rotated(room, 1.0, (self.b - weights * self.a) * extent)
 
         def answer(outcome: Outcome) -> Answer:
-            variances = outcome.dual(rows).reshape(-1, 3)[:, :2].mean(axis=1)
-            prior = variables.prior(outcome, extent * np.sqrt(variances.clip(0)))
+            V = extent * np.sqrt(outcome.dual(rows).reshape(-1, 3)[:, :2].mean(axis=1).clip(0))
+            prior = variables.prior(outcome, V, 1.0, self.forms @ V**2)
             multipliers = variables.multipliers(outcome)
             return Answer(
                 outcome.status, outcome[weights], (multipliers,), (prior,), outcome.objective, outcome.iterations

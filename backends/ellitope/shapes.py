@@ -6,7 +6,7 @@ from infsup.backends.conic import Cones, ConicSize, Kind
 from infsup.backends.protocol import Cost
 
 _FLOPS_A_SECOND = 3e10
-_ITERATIONS = 18
+_ITERATIONS = 13
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class FormsShape:
     @property
     def all_rows(self) -> int:
         return self.rows + sum(height * width for height, width in self.blocks)
+
+    @property
+    def is_segment(self) -> bool:
+        return self.dimension == self.rows == 1 and not (self.blocks or self.balls or self.conic_budgets)
 
     def conic_size(self) -> ConicSize:
         """What `form_variables` adds to a program, with the entries of S(lambda) counted once."""
@@ -52,33 +56,41 @@ class EllitopeShape:
         """Of the direct method."""
         total = sum(piece.dimension for piece in self.pieces)
         m, k = min(self.observations, total), min(self.outputs, total)
+        iterate = self._segments_iteration if all(p.is_segment for p in self.pieces) else self._iteration
+        iteration, compression = iterate(m, k, total), 4 * total * (self.observations * m + self.outputs * k)
+        data = 3 * total * (self.observations + self.outputs) + self.observations * self.outputs
+        return Cost(_ITERATIONS * iteration.seconds + compression / _FLOPS_A_SECOND, iteration.bytes + 8 * data)
+
+    def _segments_iteration(self, m: int, k: int, total: int) -> Cost:
+        flops = total**3 / 3 + (m + k) * total**2 + 20 * (m + k) * m * total
+        return Cost(5e-4 + flops / _FLOPS_A_SECOND, 8.0 * total * (4 * total + 8 * (m + k)))
+
+    def _iteration(self, m: int, k: int, total: int) -> Cost:
         multipliers, union = sum(piece.multipliers for piece in self.pieces), len(self.pieces) > 1
-        flops, entries = multipliers**3 / 3, 3.0 * multipliers**2
+        flops, entries = multipliers**3 / 3, 5.0 * multipliers**2 + 2 * total**2 + 8 * (m + k) * total
         for piece in self.pieces:
             n, rows = piece.dimension, piece.all_rows
-            narrow = min(rows, piece.multipliers * max(n // 4, 1) ** (not piece.blocks))
-            flops += (150 + 300 * union) * n**3 + 40 * rows * n * n + 15 * narrow**2 * n + 30 * union * m * k * n
-            entries += 40 * n * n + 6 * rows * n + 2 * narrow**2 + 4 * (m + k) * n
+            # Forms are written out where they are few, and kept as rows otherwise.
+            gram = rows if piece.blocks else min(rows, piece.multipliers * n**0.5)
+            flops += (70 + (20 + 40 * union) * total / n) * n**3 + 25 * rows * n * n + 4 * gram**2 * n
+            entries += 25 * n * n + 9 * rows * n + 5 * gram**2
         budgets = [size for piece in self.pieces for size in piece.conic_budgets + piece.balls * union]
-        conic = _dense_budget_cost(budgets)
-        compression = 4 * total * (self.observations * m + self.outputs * k)
-        overhead = 1e-3 * len(self.pieces) * (1 + union)
-        return Cost(
-            _ITERATIONS * (overhead + flops / _FLOPS_A_SECOND) + compression / _FLOPS_A_SECOND + conic.seconds,
-            8 * (entries + 3 * total * (self.observations + self.outputs) + self.observations * self.outputs)
-            + conic.bytes,
-        )
+        if union:
+            count = sum(piece.row_groups + len(piece.blocks) + 1 for piece in self.pieces)
+            budgets.append(ConicSize(count, (Cones(Kind.NONNEGATIVE, 1, count),), 0))
+        conic = _conic_budget_iteration(budgets)
+        return Cost(1e-3 * len(self.pieces) + flops / _FLOPS_A_SECOND + conic.seconds, 8 * entries + conic.bytes)
 
     def conic_size(self) -> ConicSize:
         total = sum(piece.dimension for piece in self.pieces)
         m, k = min(self.observations, total), min(self.outputs, total)
-        parts = [ConicSize(m * k, (), 0)]
-        for piece in self.pieces:
+        solid = [piece for piece in self.pieces if not piece.is_segment]
+        segments = len(self.pieces) - len(solid)
+        cones = Cones(Kind.NONNEGATIVE, 1, len(solid)), Cones(Kind.SECOND_ORDER, k + 2, segments)
+        parts = [ConicSize(m * k + 1, cones, m * k * total + 2 * len(self.pieces))]
+        for piece in solid:
             inequality = Cones(Kind.SEMIDEFINITE, piece.dimension + k, 1)
-            parts += [piece.conic_size(), ConicSize(0, (inequality,), m * k * piece.dimension)]
-        if len(self.pieces) > 1:
-            costs = sum(piece.multipliers + 1 for piece in self.pieces)
-            parts.append(ConicSize(1, (Cones(Kind.NONNEGATIVE, 1, len(self.pieces)),), costs))
+            parts += [piece.conic_size(), ConicSize(0, (inequality,), piece.multipliers)]
         return _together(*parts)
 
 
@@ -92,8 +104,15 @@ class SeparableShape:
 
     def cost(self) -> Cost:
         """Of the direct method."""
-        entries, conic = self.dimension + self.groups + self.nonzeros, _dense_budget_cost(list(self.conic_budgets))
-        return Cost(_ITERATIONS * (5e-4 + 4e-7 * entries) + conic.seconds, 400.0 * entries + conic.bytes)
+        # Groups that share a coordinate meet in the Schur complement.
+        entries = (
+            self.dimension
+            + self.groups
+            + self.nonzeros
+            + min(self.groups**2, self.nonzeros**2 / max(self.dimension, 1) / 4)
+        )
+        conic = _conic_budget_iteration(list(self.conic_budgets))
+        return Cost(_ITERATIONS * (5e-4 + 1e-7 * entries + conic.seconds), 200.0 * entries + conic.bytes)
 
     def conic_size(self) -> ConicSize:
         n = self.dimension
@@ -102,13 +121,13 @@ class SeparableShape:
         return _together(own, *map(_dual_size, self.balls + self.conic_budgets))
 
 
-def _dense_budget_cost(budgets: list[ConicSize]) -> Cost:
-    """The direct method keeps a conic budget's constraints as a dense matrix."""
-    flops = entries = 0.0
-    for size in budgets:
-        rows = size.variables + sum(run.rows for run in size.cones)
-        flops, entries = flops + 3 * rows * size.variables**2, entries + 5 * rows * size.variables
-    return Cost(2 * _ITERATIONS * (1e-3 * len(budgets) + flops / _FLOPS_A_SECOND), 8 * entries)
+def _conic_budget_iteration(budgets: list[ConicSize]) -> Cost:
+    """The direct method keeps the constraints of all conic budgets as one dense matrix."""
+    whole = _together(*budgets)
+    rows = whole.variables + sum(run.rows for run in whole.cones)
+    scalings = sum(run.rows * run.width for run in whole.cones)
+    flops = (6 * rows * whole.variables + 4 * scalings) * whole.variables
+    return Cost(2e-3 * bool(budgets) + flops / _FLOPS_A_SECOND, 8.0 * (7 * rows * whole.variables + 3 * scalings))
 
 
 def _dual_size(budget: ConicSize) -> ConicSize:

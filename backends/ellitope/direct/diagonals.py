@@ -18,6 +18,7 @@ from infsup.backends.ellitope.direct.dense import cholesky_solve, nudged_cholesk
 from infsup.backends.ellitope.direct.limits import Groups, Limits, Reply
 from infsup.backends.ellitope.direct.path import FILL, Lower, Upper, follow, opening
 from infsup.backends.ellitope.direct.repair import plus, repair_direction
+from infsup.backends.ellitope.direct.steps import positivity
 from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.ellitope.forms import Multipliers, zero_multipliers
 from infsup.backends.protocol import Settings, Status
@@ -99,8 +100,7 @@ class DiagonalEstimate:
         return solve
 
     def tests(self, move: DiagonalMove) -> list[Callable[[float], bool]]:
-        fastest = np.minimum(move.dq / self.q, move.dz / self.z).min()
-        return [lambda step: bool(1 + step * fastest > 0)]
+        return [positivity(self.q, move.dq), positivity(self.z, move.dz)]
 
     def moved(self, move: DiagonalMove, step: float) -> DiagonalEstimate:
         return replace(self, q=self.q + step * move.dq, z=self.z + step * move.dz, h=self.h + step * move.dh)

@@ -85,7 +85,8 @@ class Hull:
         """The point that maximises the sum of `weights * ln t` less the barrier, and the multipliers that hold it."""
         targets, none = np.ones(self.h.size), np.zeros(weights.size)
         targets[: weights.size] += weights
-        point = HullPoint(self, np.zeros(self.G.shape[1]), Pair(self.cones, self.cones.unit, targets * self.cones.unit))
+        unit, size = self.cones.unit, max(1.0, np.abs(self.h).max())
+        point = HullPoint(self, np.zeros(self.G.shape[1]), Pair(self.cones, unit * size, targets * unit / size))
         for _ in range(_CENTRING_STEPS):
             move = point.offer(none, targets, None)[1](none, none)
             step = safe([point.test(move)])

@@ -1,9 +1,8 @@
 """The half of the interior point that holds Q = V V', Z and H, for matrices A and B.
 
-Every step is taken in the coordinates of V, where Q = I. H is a variable of its own: tied to the Bayes estimate of Q,
-it would swing with every step and keep the steps short. With R'R = I + A A' and seen = R'^-1 A, a change E of Q gives
+Every step is taken in the coordinates of V, where Q = I. A change E of Q then gives
 
-    R dH = seen (B + D E)' - R H,      dZ = target I - Z - (Z E + E Z) / 2.
+    dZ = target I - Z - (Z E + E Z) / 2.
 """
 
 from __future__ import annotations
@@ -16,12 +15,13 @@ import numpy as np
 
 from infsup.backends.conic import Array
 from infsup.backends.ellitope.design import Piece, dual_bound
-from infsup.backends.ellitope.direct.dense import cholesky, is_positive_definite, ridge_root, solve_upper
+from infsup.backends.ellitope.direct.dense import cholesky, is_positive_definite
 from infsup.backends.ellitope.direct.limits import Limits, Reply
 from infsup.backends.ellitope.direct.newton import Accuracy, Frame, NewtonSystem, newton_basis
 from infsup.backends.ellitope.direct.path import Lower, Upper
 from infsup.backends.ellitope.direct.repair import repaired
 from infsup.backends.ellitope.direct.schur import Stack
+from infsup.backends.ellitope.direct.weights import Weights
 from infsup.backends.ellitope.forms import Multipliers
 
 _SINGLE_UNTIL = 1e-5  # the relative duality gap below which directions are computed in double precision
@@ -44,17 +44,11 @@ class MatrixMove(NamedTuple):
 
 class MatrixEstimate:
     def __init__(self, parts: Sequence[Part], V: list[Array], Z: list[Array], H: Array | None = None) -> None:
-        """Without an H it takes the Bayes estimate."""
         self.parts, self.V, self.Z = parts, V, Z
         A = np.hstack([part.piece.A @ factor for part, factor in zip(parts, V, strict=True)])
         B = np.hstack([part.piece.B @ factor for part, factor in zip(parts, V, strict=True)])
-        self.degree, self.R = A.shape[1], ridge_root(A)
-        self.seen = solve_upper(self.R, A, transposed=True)
-        bayes = self.seen @ B.T
-        self.H = solve_upper(self.R, bayes) if H is None else H
-        self.D = B - self.H.T @ A
-        self.lag = bayes - self.R @ self.H
-        self.risk = float(np.vdot(self.D, self.D) + np.vdot(self.H, self.H) - np.vdot(self.lag, self.lag))
+        self.weights = Weights(A, B, H)
+        self.degree, self.risk = A.shape[1], self.weights.risk
 
     @cached_property
     def rows(self) -> list[Array]:
@@ -74,12 +68,13 @@ class MatrixEstimate:
     def newton(
         self, limits: Limits, mu: float
     ) -> Callable[[Array, float, MatrixMove | None], tuple[MatrixMove, Reply]]:
+        weights = self.weights
         # A direction needs few digits, and the next iteration sees its errors: only the residual is in double.
         work = np.float32 if mu * (self.degree + limits.degree) > _SINGLE_UNTIL * self.risk else np.float64
-        D, seen, lag = (matrix.astype(work, copy=False) for matrix in (self.D, self.seen, self.lag))
+        D, seen, lag = (matrix.astype(work, copy=False) for matrix in (weights.D, weights.seen, weights.lag))
         frames, residuals = [], []
         for part, rows, Z, entries in zip(self.parts, self.rows, self.Z, limits.layout.entries, strict=True):
-            own_D, own_seen = self.D[:, part.columns], self.seen[:, part.columns]
+            own_D, own_seen = weights.D[:, part.columns], weights.seen[:, part.columns]
             X = own_D.T @ own_D
             basis, dual = newton_basis(X, own_seen.T @ own_seen, Z)
             pencil = part.stack.pencil(rows @ basis, work)
@@ -118,17 +113,18 @@ class MatrixEstimate:
         factors = [cholesky(np.eye(len(dQ)) + step * dQ.astype(float)) for dQ in move.dQ]
         V = [V @ L for V, L in zip(self.V, factors, strict=True)]
         Z = [L.T @ (Z + step * dZ) @ L for Z, dZ, L in zip(self.Z, move.dZ, factors, strict=True)]
-        H = self.H + step * solve_upper(self.R, move.RdH)
+        H = self.weights.moved(move.RdH, step)
         return MatrixEstimate(self.parts, V, [(matrix + matrix.T) / 2 for matrix in Z], H)
 
     def bracket(self, limits: Limits) -> tuple[Lower, Upper]:
+        H = self.weights.H
         pieces, priors = [part.piece for part in self.parts], tuple(limits.priors(self.V))
         multipliers = tuple(
-            repaired(part.piece, self.H, own, part.interior)
+            repaired(part.piece, H, own, part.interior)
             for part, own in zip(self.parts, limits.multipliers(), strict=True)
         )
         bias = max(piece.forms.cost(own) for piece, own in zip(pieces, multipliers, strict=True))
-        return Lower(dual_bound(pieces, priors), priors), Upper(bias + np.vdot(self.H, self.H), self.H, multipliers)
+        return Lower(dual_bound(pieces, priors), priors), Upper(bias + np.vdot(H, H), H, multipliers)
 
     def _times(self, matrix: Array, blocks: list[Array]) -> Array:
         return np.hstack([matrix[:, part.columns] @ block for part, block in zip(self.parts, blocks, strict=True)])

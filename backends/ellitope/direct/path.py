@@ -74,6 +74,8 @@ def opening(limits: Limits, estimate: Estimate[Move], excess: float) -> tuple[fl
     """
     unit = limits.scalars @ limits.t
     cost = max(2 * estimate.risk, 0.4 * excess * unit)
+    if not 0 < cost < np.inf:
+        raise np.linalg.LinAlgError("the first prior has no finite risk")
     return cost / (estimate.degree + limits.degree), limits.loaded(estimate.traces, cost / unit)
 
 

@@ -14,7 +14,9 @@ from infsup.backends.ellitope.direct.matrices import MatrixEstimate, Part
 from infsup.backends.ellitope.direct.path import FILL, follow, opening
 from infsup.backends.ellitope.direct.schur import Stack
 from infsup.backends.ellitope.direct.threads import blas_threads
+from infsup.backends.ellitope.direct.vertices import solve_segments
 from infsup.backends.ellitope.forms import Block, Forms, Multipliers, dense
+from infsup.backends.ellitope.segments import is_segment
 from infsup.backends.protocol import Settings, Status
 
 
@@ -27,11 +29,18 @@ def solve(pieces: Sequence[Piece], settings: Settings) -> Answer:
     )
     if not any(piece.B.any() for piece in pieces):
         return blank
+    solid = [j for j, forms in enumerate(sets) if forms.dimension]  # the origin alone is in every piece
     with blas_threads(max(forms.dimension for forms in sets)), np.errstate(all="ignore"):
         try:
-            return _solve(pieces, settings, started)
+            if all(map(is_segment, sets)):
+                return solve_segments(pieces, settings, started)
+            answer = _solve([pieces[j] for j in solid], settings, started)
         except np.linalg.LinAlgError:
             return replace(blank, status=Status.FAILED, objective=np.inf)
+    multipliers, priors = list(blank.multipliers), list(blank.priors)
+    for j, own, prior in zip(solid, answer.multipliers, answer.priors, strict=True):
+        multipliers[j], priors[j] = own, prior
+    return replace(answer, multipliers=tuple(multipliers), priors=tuple(priors))
 
 
 def _solve(pieces: Sequence[Piece], settings: Settings, started: float) -> Answer:
@@ -50,7 +59,7 @@ def _solve(pieces: Sequence[Piece], settings: Settings, started: float) -> Answe
     unit = np.sqrt(MatrixEstimate(parts, V, []).risk)
     parts = [part._replace(piece=part.piece._replace(B=part.piece.B / unit)) for part in parts]
     estimate = MatrixEstimate(parts, V, [])
-    biases = [estimate.D[:, part.columns] / factor[0, 0] for part, factor in zip(parts, V, strict=True)]
+    biases = [estimate.weights.D[:, part.columns] / factor[0, 0] for part, factor in zip(parts, V, strict=True)]
     mu, limits = opening(limits, estimate, max(np.linalg.eigvalsh(D.T @ D)[-1] for D in biases))
     estimate.Z = [mu * np.eye(len(factor)) for factor in V]
 

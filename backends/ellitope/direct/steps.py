@@ -2,8 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
-SHORTEST = 1e-6
+from infsup.backends.conic import Array
+
+_SHORTEST = 1e-6
 _MARGIN = 0.95
+
+
+def positivity(point: Array, change: Array) -> Callable[[float], bool]:
+    fastest = (change / point).min()
+    return lambda step: bool(1 + step * fastest > 0)
 
 
 def longest(tests: Iterable[Callable[[float], bool]], step: float = 1.0) -> float:
@@ -11,7 +18,7 @@ def longest(tests: Iterable[Callable[[float], bool]], step: float = 1.0) -> floa
     for passes in tests:
         failed = step
         while step > 0 and not passes(step):
-            failed, step = step, 0.7 * step if step > SHORTEST else 0.0
+            failed, step = step, 0.7 * step if step > _SHORTEST else 0.0
         for _ in range(2 if 0 < step < failed else 0):
             middle = (step + failed) / 2
             step, failed = (middle, failed) if passes(middle) else (step, middle)
