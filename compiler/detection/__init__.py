@@ -1,0 +1,1 @@
+"""Changes in a stream of frames, and faults of known shapes."""

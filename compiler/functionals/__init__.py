@@ -1,0 +1,1 @@
+"""Intervals for one number, affine or a ratio, under any scheme."""

@@ -1,0 +1,1 @@
+"""Designed rules that watch a stream of frames."""
