@@ -52,7 +52,8 @@ class TargetReader:
         if len(body) > 1 and keyword in ("estimate", "fit"):
             raise ModelError("`vs` belongs in `test` and `detect`", body[1].span)
         target: Target = getattr(self, f"_{keyword}")()
-        if self.observations == [] and not self.statement.minimizes:
+        is_number = isinstance(target, Estimate) and target.expression.rows == 1 and target.denominator is None
+        if self.observations == [] and not self.statement.minimizes and not is_number:
             raise ModelError(f"`{self.name}` needs an observation", None, "add a line `observe NAME ~ SCHEME`")
         return target
 

@@ -21,6 +21,8 @@ from infsup.backends.linear import Linear, stack
 from infsup.backends.modulus.box import Box, Slopes
 from infsup.backends.protocol import Outcome, Settings
 
+_THINNEST = 1e-8
+
 
 class Piece(NamedTuple):
     """The outputs `origin + outputs @ v`, over the v with `b - G v` in the cones."""
@@ -30,6 +32,20 @@ class Piece(NamedTuple):
     cones: tuple[Cones, ...]
     outputs: sp.csr_array
     origin: Array
+
+    def units(self, noisy: int) -> Array:
+        """How far each variable moves before a constraint or a noisy output notices."""
+        seen = slice(*self.outputs.indptr[[1, 1 + noisy]])
+        notice = np.sqrt(np.bincount(self.outputs.indices[seen], self.outputs.data[seen] ** 2, self.G.shape[1]))
+        np.maximum.at(notice, self.G.indices, np.abs(self.G.data))
+        return 1 / np.where(notice > 0, np.maximum(notice, _THINNEST), 1.0)
+
+    def row_scales(self, units: Array) -> Array:
+        """A thin or loose inequality does best with its constant and its coefficients equally far from 1."""
+        lengths = abs(self.G) @ units
+        is_linear = np.repeat([run.kind is Kind.NONNEGATIVE for run in self.cones], [run.rows for run in self.cones])
+        is_scaled = is_linear.astype(bool) & (self.b > 0) & (lengths > 0)
+        return np.asarray(np.where(is_scaled, lengths * np.maximum(self.b, _THINNEST * lengths), 1.0) ** -0.5)
 
 
 class Loss(NamedTuple):
@@ -45,6 +61,16 @@ class Side(NamedTuple):
     point: Array
     share: float
     multipliers: Array
+
+
+class _Member(NamedTuple):
+    point: Linear
+    share: Linear
+    rows: slice
+    row_scales: Array
+
+    def read(self, outcome: Outcome, scale: float) -> Side:
+        return Side(outcome[self.point], outcome[self.share][0], outcome.dual(self.rows) * self.row_scales * scale)
 
 
 class Proposal(NamedTuple):
@@ -96,7 +122,7 @@ class ModulusProgram:
             if len(self.pieces) > 1
             else piece.outputs @ point * (sign / len(members))
             for sign, side in zip(self._signs, members, strict=True)
-            for piece, (point, share, _) in zip(self.pieces, side, strict=True)
+            for piece, (point, share, *_) in zip(self.pieces, side, strict=True)
         )
         seen, exact = half[1 : 1 + self.noisy], half[1 + self.noisy :]
         hidden = program.zero(exact)
@@ -107,10 +133,7 @@ class ModulusProgram:
         def recover(outcome: Outcome) -> Proposal:
             noisy = outcome[seen] if ball is None else -outcome.dual(ball)[1:] / 2
             scale = self.unit * len(members) / 2
-            sides = [
-                [Side(outcome[point], outcome[share][0], outcome.dual(cones) * scale) for point, share, cones in side]
-                for side in members
-            ]
+            sides = [[member.read(outcome, scale) for member in side] for side in members]
             value = abs(outcome.objective) ** 0.5 if is_round else -outcome.objective / 2
             weights = np.concatenate([noisy, -outcome.dual(hidden) / 2])
             return Proposal(weights * self.unit, tuple(sides), value * self.unit)
@@ -130,13 +153,15 @@ class ModulusProgram:
     def _signs(self) -> tuple[int, ...]:
         return (1,) if self.is_symmetric else (1, -1)
 
-    def _members(self, program: ProgramBuilder, total: Linear) -> list[tuple[Linear, Linear, slice]]:
+    def _members(self, program: ProgramBuilder, total: Linear) -> list[_Member]:
         shares = program.variable(len(self.pieces), nonnegative=len(self.pieces) > 1)
         program.zero(shares.sum() - total)
         found = []
         for index, piece in enumerate(self.pieces):
-            point, share = program.variable(piece.G.shape[1]), shares[index]
-            found.append((point, share, program.in_cones(share * piece.b - piece.G @ point, *piece.cones)))
+            units = piece.units(self.noisy)
+            point, share, scales = program.variable(units.size) * units, shares[index], piece.row_scales(units)
+            rows = program.in_cones((share * piece.b - piece.G @ point) * scales, *piece.cones)
+            found.append(_Member(point, share, rows, scales))
         return found
 
 

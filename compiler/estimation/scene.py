@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from infsup.compiler.schemes.whitening import Whitened, whiten
-from infsup.compiler.sets.allowed import allowed, conic_sets, unidentified, unseen_direction
+from infsup.compiler.sets.allowed import allowed, conic_sets, describe_direction, unidentified, unseen_direction
 from infsup.compiler.sets.support import Image
 from infsup.model.affine import Affine, concatenate
-from infsup.model.errors import Span
+from infsup.model.errors import ModelError, Span
 from infsup.model.operators import Array, Matrix
 from infsup.model.problem import Problem
 from infsup.model.schemes import Gaussian
@@ -63,8 +63,8 @@ class Scene:
 
     def describe(self) -> str:
         pieces = "one convex set" if len(self.images) == 1 else f"a union of {len(self.images)} convex sets"
-        exact = f", and {self.whitened.exact.rows} with none" if self.whitened.exact.rows else ""
-        return f"The signals lie in {pieces}. There are {self.whitened.seen.rows} observations with noise{exact}."
+        exact = f" and {self.whitened.exact.rows} without noise" if self.whitened.exact.rows else ""
+        return f"the signals lie in {pieces}, with {self.whitened.seen.rows} noisy observations{exact}"
 
     def require_identified(self, span: Span | None) -> None:
         """Raise a `ModelError` if the target is found to have no linear estimate of finite risk."""
@@ -73,6 +73,13 @@ class Scene:
         for view in views:
             if direction := unseen_direction(view, observed, self.target):
                 raise unidentified(self.problem, direction, span)
+        if len(views) > 1 and (direction := unseen_direction(views[0], observed, self.target, *views[1:])):
+            raise ModelError(
+                "no linear estimate has a finite risk on this union, though each piece alone has one",
+                span,
+                f"on its hull, the direction that cannot be seen is {describe_direction(self.problem, direction)}",
+                "bound the signal, or estimate on each piece in a model of its own",
+            )
 
     def on_observations(self, weights: Array) -> Matrix:
         """Weights on the noisy and exact rows, along the last axis, as weights on the observations themselves."""

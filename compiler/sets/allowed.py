@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import stack
@@ -61,18 +62,27 @@ def _line(span: Span) -> str:
     return span.source.text.split("\n")[span.line - 1].strip()
 
 
-def unseen_direction(view: ConicSet, whitened: Affine, target: Affine) -> Point | None:
-    """A difference of two rays of the set that moves the target and not the observations, if a solver finds one."""
-    seen, wanted = Image.of(view, whitened).matrix, Image.of(view, target).matrix
+def unseen_direction(view: ConicSet, whitened: Affine, target: Affine, *others: ConicSet) -> Point | None:
+    """A difference of two rays that moves the target and not the observations, if a solver finds one.
+
+    The rays are those of the set, or with `others` those of the hull of them all.
+    """
+    program, views = ProgramBuilder(), (view, *others)
+    rays = [(each.system.member(program, 0.0), each.system.member(program, 0.0)) for each in views]
+    seen, wanted = (
+        sp.hstack([Image.of(each, expression).matrix for each in views], "csr") for expression in (whitened, target)
+    )
     mixture = np.cos(np.arange(wanted.shape[0]) ** 2.0) @ wanted  # without structure, so that no entries cancel
     if not mixture.any():
         return None
-    program = ProgramBuilder()
-    forward, backward = view.system.member(program, 0.0), view.system.member(program, 0.0)
-    program.zero(seen @ (forward - backward))
-    program.zero(mixture / np.abs(mixture).max() @ (forward - backward) - 1)
-    outcome = precise()(program.minimise(0.0, stack(forward, backward)))
-    return view.space.point(view.units * outcome[forward - backward]) if outcome.status is Status.SOLVED else None
+    moves = [forward - backward for forward, backward in rays]
+    program.zero(seen @ stack(*moves))
+    program.zero(mixture / np.abs(mixture).max() @ stack(*moves) - 1)
+    outcome = precise()(program.minimise(0.0, stack(*(ray for pair in rays for ray in pair))))
+    if outcome.status is not Status.SOLVED:
+        return None
+    points = [each.space.point(each.units * outcome[move]) for each, move in zip(views, moves, strict=True)]
+    return {variable: sum(point[variable] for point in points if variable in point) for variable in points[0]}
 
 
 def unidentified(problem: Problem, direction: Point, span: Span | None) -> ModelError:

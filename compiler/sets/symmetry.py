@@ -42,7 +42,7 @@ def cancelled(system: System, opposite: Array, multipliers: Array) -> Array:
     """The cheapest multipliers with the same G'z that differ only within pairs: in each, one is zero."""
     lengths = abs(system.G) @ np.ones(system.size)
     pulls, is_paired = multipliers * lengths, opposite != np.arange(opposite.size)
-    return np.asarray(np.divide(np.maximum(pulls - pulls[opposite], 0.0), lengths, multipliers.copy(), where=is_paired))
+    return np.asarray(np.divide(np.maximum(pulls - pulls[opposite], 0.0), lengths, multipliers * 1.0, where=is_paired))
 
 
 def is_centred(system: System) -> bool:

@@ -1,7 +1,7 @@
 """Le Cam's method: two signals that the observations can hardly tell apart, and whose targets differ much.
 
-For a functional u of the target, maximise u'B(x1 - x2) while the squared differences of the means, each over its
-average variance, sum to at most delta^2. The pair found is then judged exactly.
+For a functional u of the target, maximise u'B(x1 - x2) while the two distributions' log-affinity is at least
+-delta^2 / 8: under Gaussian noise, while the whitened means are at most delta apart. The pair is then judged exactly.
 """
 
 import math
@@ -16,44 +16,13 @@ from scipy.special import ndtri
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import ConicSize
 from infsup.backends.depth import ConeProduct
-from infsup.backends.linear import stack
 from infsup.compiler.estimation.lower.measures import TWO_POINT, Bound, Measure
 from infsup.compiler.estimation.scene import Scene
+from infsup.compiler.schemes.product import Product
 from infsup.compiler.sets.support import Image
 from infsup.compiler.sets.system import System
 from infsup.compiler.solve import precise
-from infsup.model.affine import Affine, concatenate
 from infsup.model.operators import Array
-from infsup.model.schemes import Bernoulli, Discrete, Observation, Poisson
-
-
-class Cells(NamedTuple):
-    """Poisson rates, or the chances of categories, with the draws behind each and the number of its distribution."""
-
-    rates: Affine
-    draws: Array
-    owners: Array | None
-
-    @staticmethod
-    def of(observation: Observation) -> "Cells | None":
-        scheme = observation.scheme
-        if not isinstance(scheme, Poisson | Discrete | Bernoulli) or scheme.is_natural:
-            return None
-        rates, places = scheme.parameter.flat(), np.arange(scheme.parameter.size)
-        if isinstance(scheme, Bernoulli):
-            rates, places = concatenate([rates, Affine.of(np.ones(rates.size)) - rates]), np.tile(places, 2)
-        elif isinstance(scheme, Discrete):
-            places = places // scheme.parameter.shape[-1]
-        repeats = 1 if observation.repeats is None else np.ravel(observation.repeats)
-        draws = np.broadcast_to(repeats, places.max(initial=-1) + 1)[places] * 1.0
-        return Cells(rates, draws, None if isinstance(scheme, Poisson) else places)
-
-    def log_affinity(self, first: Array, second: Array) -> float:
-        apart = np.square(np.sqrt(np.maximum(first, 0)) - np.sqrt(np.maximum(second, 0))) / 2
-        if self.owners is None:
-            return float(-self.draws @ apart)
-        draws = np.bincount(self.owners, self.draws) / np.bincount(self.owners)
-        return float(draws @ np.log1p(-np.minimum(np.bincount(self.owners, apart), 1 - 1e-16)))
 
 
 class End(NamedTuple):
@@ -63,39 +32,35 @@ class End(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """`scene` holds the Gaussian observations, and `cells` the others."""
+    """`scene` holds the Gaussian observations of known noise, and `others` the rest."""
 
     scene: Scene
     measure: Measure
-    cells: tuple[Cells, ...] = ()
+    others: Product | None = None
 
     @cached_property
-    def _counts(self) -> list[list[Image]]:
-        return [[Image.of(image.view, cells.rates) for cells in self.cells] for image in self.scene.images]
+    def _parameters(self) -> list[Image]:
+        return [Image.of(image.view, self.others.parameters) for image in self.scene.images] if self.others else []
 
     def seconds(self, piece: int) -> float:
         """Predicted, for one search."""
         image, system = self.scene.images[piece], self.scene.images[piece].view.system
-        entries = system.G.nnz + image.matrix.nnz + sum(2 * counts.matrix.nnz for counts in self._counts[piece])
+        entries = system.G.nnz + image.matrix.nnz + (2 * self._parameters[piece].matrix.nnz if self.others else 0)
         return precise().backend.cost(ConicSize(2 * system.size, system.product.cones * 2, 2 * entries)).seconds
 
     def steadied(self, ends: list[End]) -> Array:
-        """The counts' means at each point, one a row, on the scale on which their noise is about 1."""
-        rows = [
-            [
-                2 * np.sqrt(c.draws * np.maximum(image.at(v), 0))
-                for c, image in zip(self.cells, self._counts[piece], strict=True)
-            ]
-            for piece, v in ends
-        ]
-        return np.array([np.concatenate([np.zeros(0), *row]) for row in rows])
+        """The other observations' parameters at each point, one a row, roughly in units of their noise."""
+        if not self.others:
+            return np.zeros((len(ends), 0))
+        values = np.array([self._parameters[piece].at(v) for piece, v in ends])
+        return np.asarray(values * self.others.scaling(values.mean(axis=0), np.ptp(values, axis=0), 1.0).sensitivities)
 
     def distances(self, is_segment: bool) -> tuple[float, ...]:
         """The values of delta worth a search."""
         miss = self.measure.miss
         if miss is not None and miss >= 0.5:
             return (10.0,) if is_segment else ()
-        if self.cells:
+        if self.others:
             return (2.0,) if miss is None else (1.9 * math.sqrt(-math.log(4 * miss * (1 - miss))),)
         testable = 2.4 if miss is None else -2 * float(ndtri(miss)) * (1 - 1e-6)
         return (testable, 5 * testable) if is_segment else (testable,)
@@ -103,17 +68,15 @@ class Pairs:
     def search(self, pieces: tuple[int, int], functional: Array, distance: float) -> tuple[End, End] | None:
         scene, program = self.scene, ProgramBuilder()
         (first, one), (second, other) = (scene.images[piece].member(program) for piece in pieces)
-        apart, squares = one - other, []
+        apart = one - other
         program.zero(apart[scene.exact])
-        for cells, left, right in zip(self.cells, *(self._counts[piece] for piece in pieces), strict=True):
-            units = np.abs(left.origin) + abs(left.matrix) @ np.ones(first.size) + np.abs(right.origin) + 1e-300
-            rates = (left.matrix @ first + left.origin) / units, (right.matrix @ second + right.origin) / units
-            squares.append(program.variable(units.size))
-            program.rotated(
-                squares[-1], (rates[0] + rates[1]) / 2, (rates[0] - rates[1]) * (cells.draws * units) ** 0.5
-            )
-        if squares:
-            program.rotated(distance**2 - stack(*squares).sum(), 1.0, apart[scene.noisy])
+        if self.others:
+            left, right = (self._parameters[piece] for piece in pieces)
+            middle = (left.at(left.view.system.inside) + right.at(right.view.system.inside)) / 2
+            scaling = self.others.scaling(middle, abs(left.matrix) @ np.ones(first.size), 1.0)
+            both = left.matrix @ first + left.origin, right.matrix @ second + right.origin
+            cost = self.others.separation(program, *both, scaling).cost
+            program.rotated(distance**2 - 8 * cost, 1.0, apart[scene.noisy])
         else:
             program.second_order(distance, apart[scene.noisy])
         objective = functional @ apart[scene.wanted]
@@ -129,25 +92,29 @@ class Pairs:
         scene, (first, second) = self.scene, ends
         apart = scene.images[first.piece].at(first.v) - scene.images[second.piece].at(second.v)
         distance, is_segment = float(np.linalg.norm(apart[scene.noisy])), first.piece == second.piece
-        if self.cells:
-            shares = 0.97 ** np.arange(60) if is_segment else np.ones(1)
+        if self.others:
+            shares = 0.97 ** (np.arange(30) ** 1.5) if is_segment else np.ones(1)
             values = [share * self.measure.overlapping(self._log_affinity(ends, distance, share)) for share in shares]
             bound = Bound(max(values), TWO_POINT)
         else:
             bound = (
                 self.measure.segment(distance) if is_segment else Bound(self.measure.two_points(distance), TWO_POINT)
             )
-        value = bound.value * self.measure.length(apart[scene.wanted])
+        # Where a piece has no interior, a point may lie just outside it, and that much of the change is not real.
+        images = [scene.images[end.piece] for end in ends]
+        doubt = sum(
+            image.view.system.violation(end.v) * abs(image.matrix[scene.wanted]).sum()
+            for image, end in zip(images, ends, strict=True)
+        )
+        value = bound.value * max(self.measure.length(apart[scene.wanted]) - 2 * doubt, 0.0)
         return Bound(value, bound.method, tuple(scene.named(*end) for end in ends)), apart[scene.wanted]
 
     def _log_affinity(self, ends: tuple[End, End], distance: float, share: float) -> float:
         """Of the pair drawn towards its middle until this share of the segment is left."""
-        total = -((share * distance) ** 2) / 8
-        for index, cells in enumerate(self.cells):
-            one, other = (self._counts[piece][index].at(v) for piece, v in ends)
-            pull = (1 - share) / 2 * (other - one)
-            total += cells.log_affinity(one + pull, other - pull)
-        return total
+        assert self.others
+        one, other = (self._parameters[piece].at(v) for piece, v in ends)
+        pull = (1 - share) / 2 * (other - one)
+        return float(self.others.affinities(one + pull, other - pull).sum()) - (share * distance) ** 2 / 8
 
     def _allowed(self, first: End, second: End) -> tuple[End, End] | None:
         """Nearby points of the two pieces, at which the observations that have no noise agree."""

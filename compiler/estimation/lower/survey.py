@@ -1,7 +1,7 @@
 """Try each bound where it applies and is affordable, and keep the largest."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -10,15 +10,17 @@ from infsup.compiler.estimation.lower.cubes import rectangle_bound
 from infsup.compiler.estimation.lower.fano import packing_bound, sparse_bound
 from infsup.compiler.estimation.lower.hints import Hints, Prior, Rectangle
 from infsup.compiler.estimation.lower.measures import FANO, Bound, Measure, largest
-from infsup.compiler.estimation.lower.pairs import Cells, End, Pairs
+from infsup.compiler.estimation.lower.pairs import End, Pairs
 from infsup.compiler.estimation.lower.parallelotope import parallelotope_bounds
 from infsup.compiler.estimation.scene import Scene
+from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.whitening import known_noise, whiten
 from infsup.compiler.sets.symmetry import is_centred
 from infsup.model.affine import Space
 from infsup.model.errors import SolveError
 from infsup.model.operators import Array
 from infsup.model.problem import Problem
+from infsup.model.schemes import Bounded
 from infsup.model.targets import Estimate
 from infsup.runtime.procedure import LowerBound
 
@@ -34,8 +36,8 @@ _CLIMBS = 3
 def survey(problem: Problem, target: Estimate, hints: Hints) -> LowerBound:
     measure, found = Measure.of(target), []
     gaussian = [observation for observation in problem.observations if known_noise(observation) is not None]
-    cells = [Cells.of(observation) for observation in problem.observations if observation not in gaussian]
-    if None in cells:
+    others = [observation for observation in problem.observations if observation not in gaussian]
+    if any(isinstance(observation.scheme, Bounded) for observation in others):
         return LowerBound()
     with _attempt():
         if hints.rectangle:
@@ -45,18 +47,18 @@ def survey(problem: Problem, target: Estimate, hints: Hints) -> LowerBound:
         is_settled = hints.rectangle and (measure.is_rmse or hints.rectangle.centre.size > 1000)
         if not is_settled and entries <= _LARGEST_ENTRIES:
             scene = Scene.of(problem, target.expression, whitened)
-            found += _bounds_in(Pairs(scene, measure, tuple(filter(None, cells))), hints)
+            found += _bounds_in(Pairs(scene, measure, Product.of(others) if others else None), hints)
     return _reported(found)
 
 
-def from_ends(scene: Scene, target: Estimate, sides: list[list[tuple[int, Array]]]) -> LowerBound:
-    """For a scalar, whose design has found the pieces and points at the two ends of its hardest pair."""
+def from_ends(scene: Scene, target: Estimate, ends: Sequence[Sequence[tuple[int, Array]]]) -> LowerBound:
+    """For a scalar, whose design has found hard pairs: each is two ends, and each end a piece and a point."""
     pairs, found = Pairs(scene, Measure.of(target)), []
     with _attempt():
-        judged = (pairs.judged(End(*one), End(*other)) for one, other in itertools.product(*sides or ([], [])))
+        judged = (pairs.judged(End(*one), End(*other)) for one, other in ends)
         found += [each[0] for each in judged if each]
         if len(scene.images) > 1 or not found:
-            pieces = dict.fromkeys(piece for side in sides for piece, _ in side) or {0: None}
+            pieces = dict.fromkeys(piece for pair in ends for piece, _ in pair) or {0: None}
             for piece in pieces:
                 found += _climb(pairs, (piece, piece), np.ones(1), _PAIR_SECONDS)
         if len(scene.images) > 1:
@@ -75,7 +77,7 @@ def _bounds_in(pairs: Pairs, hints: Hints) -> list[Bound]:
     seconds = _PAIR_SECONDS / len(chosen)
     for piece, prior in chosen:
         cubes: list[tuple[Bound, Array]] = []
-        if not pairs.cells:
+        if not pairs.others:
             with _attempt():
                 cubes = parallelotope_bounds(scene, piece, measure, prior)
             found += [bound for bound, _ in cubes] + sparse_bound(scene, piece, measure)
@@ -115,7 +117,7 @@ def _across_pieces(pairs: Pairs) -> list[Bound]:
     ends = [End(piece, image.view.system.inside) for piece, image in enumerate(scene.images[:_COMPARED_PIECES])]
     values = np.array([scene.images[piece].at(v) for piece, v in ends])
     wanted, observed = values[:, scene.wanted], values[:, scene.noisy]
-    if not pairs.cells and scene.exact.start == scene.exact.stop and values.size * len(ends) < 1e9:
+    if not pairs.others and scene.exact.start == scene.exact.stop and values.size * len(ends) < 1e9:
         value, rows = packing_bound(observed, wanted, pairs.measure)
         found.append(Bound(value, FANO, tuple(scene.named(*ends[row]) for row in rows[:2])))
     distances = _squared_distances(np.hstack([observed, 1e3 * values[:, scene.exact], pairs.steadied(ends)]))

@@ -1,13 +1,16 @@
 """One real number under Gaussian or sub-Gaussian noise of known covariance, over any convex set or union."""
 
+import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
-from infsup.compiler.estimation.scalar.criteria import criterion_for
-from infsup.compiler.estimation.scalar.design import Member, ScalarDesign
+from infsup.compiler.estimation.scalar.criteria import Deviations, criterion_for
+from infsup.compiler.estimation.scalar.design import Pair, ScalarDesign
 from infsup.compiler.estimation.scalar.given import certify_weights
 from infsup.compiler.estimation.scene import Scene
 from infsup.compiler.plan import Plan
@@ -30,13 +33,13 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
     program = design.program
     structure = [scene.describe()]
     if target.weights is not None:
-        structure.append("The weights are given, so only their worst bias is sought.")
+        structure.append("the weights are given, so only their worst bias is sought")
         certify = partial(_given, scene, target, design)
         return [Plan("given weights", tuple(structure), certify, program.size, 2 * len(scene.images))]
     if program.box:
-        structure.append(f"The set is a box of {program.box.widths.size} edges and {program.box.free} free directions.")
+        structure.append(f"the set is a box of {program.box.widths.size} edges and {program.box.free} free directions")
     if program.is_symmetric:
-        structure.append("The set is symmetric, which halves the program.")
+        structure.append("the set is symmetric, which halves the program")
     direct = program.box.cost if program.box else None
     programs = 2 if target.confidence else 1
     return [Plan("linear", tuple(structure), partial(_designed, scene, target, design), program.size, programs, direct)]
@@ -85,24 +88,35 @@ def _given(scene: Scene, target: Estimate, design: ScalarDesign, solve: Solve) -
         risk=risk,
         leak=given.leak,
         solver_gap=max(risk - reached, 0.0) / max(risk, 1e-9 * design.program.unit),
-        bound=Deferred(partial(_bound_by_design, scene, target, design, given.hardest)),
+        bound=Deferred(partial(_bound_for_given, scene, target, design, given.hardest)),
     )
 
 
-def _bound_by_design(
+def _bound_for_given(
     scene: Scene, target: Estimate, design: ScalarDesign, hardest: tuple[Mapping[str, Array], ...]
 ) -> LowerBound:
     """The bound on every estimate, beside the signal that is hardest for the user's."""
-    try:
-        with np.errstate(all="ignore"):
-            bound = _lower_bound(scene, target, design.solve(replace(precise(), is_structured=True)).pair)
-    except (SolveError, np.linalg.LinAlgError):
-        bound = LowerBound()
+    bound = _lower_bound(scene, target, _hardest_pair(design))
     return replace(bound, hardest=hardest or bound.hardest)
 
 
-def _lower_bound(scene: Scene, target: Estimate, pair: tuple[list[Member], ...]) -> LowerBound:
+def _lower_bound(scene: Scene, target: Estimate, pair: Pair) -> LowerBound:
     from infsup.compiler.estimation.lower.survey import from_ends  # most runs never read the bound
 
-    heaviest = [sorted(side, key=lambda member: -member.share)[:3] for side in pair]
-    return from_ends(scene, target, [[(member.piece, member.v) for member in side] for side in heaviest])
+    pairs = [pair]
+    if target.confidence and target.confidence > 0.5:
+        # This criterion's pair is the furthest that no test at the interval's level tells apart.
+        criterion = Deviations(float(ndtri(target.confidence)))
+        pairs.append(_hardest_pair(ScalarDesign.of(scene.images, scene.whitened.seen.rows, criterion)))
+    ends = [
+        ((one.piece, one.v), (other.piece, other.v))
+        for sides in filter(None, pairs)
+        for one, other in itertools.product(*(sorted(side, key=lambda member: -member.share)[:3] for side in sides))
+    ]
+    return from_ends(scene, target, ends)
+
+
+def _hardest_pair(design: ScalarDesign) -> Pair:
+    with np.errstate(all="ignore"), suppress(SolveError, np.linalg.LinAlgError):
+        return design.solve(replace(precise(), is_structured=True)).pair
+    return ()

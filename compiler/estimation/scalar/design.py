@@ -6,7 +6,7 @@ b - A'g - C'f. The best h is (s+ - s-) / 2, and the worst bias is (s+ + s-) / 2.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -33,6 +33,9 @@ class Member(NamedTuple):
     share: float
 
 
+Pair: TypeAlias = tuple[list[Member], ...]  # two points of the hull, or none
+
+
 class Rule(NamedTuple):
     """Weights on the noisy and exact rows of the images, and what is proved of them."""
 
@@ -48,7 +51,7 @@ class Solution(NamedTuple):
     rule: Rule
     gap: float
     claim: float | None
-    pair: tuple[list[Member], ...]  # the hardest two points of the hull; empty if none was proved to lie in it
+    pair: Pair  # the hardest
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,8 @@ class ScalarDesign:
             Piece(system.G, system.b, system.product.cones, image.matrix, image.origin)
             for system, image in zip(systems, images, strict=True)
         )
-        program = ModulusProgram(pieces, noisy, _unit(images, noisy), criterion.outline(), criterion.slopes)
+        unit = max(_unit(piece, noisy) for piece in pieces) or 1.0
+        program = ModulusProgram(pieces, noisy, unit, criterion.outline(), criterion.slopes)
         opposite = opposite_rows(systems[0]) if len(images) == 1 else None
         if opposite is not None:
             system, outputs = systems[0], images[0].matrix
@@ -132,9 +136,9 @@ class ScalarDesign:
         system = self.images[0].view.system
         return multipliers if self.opposite is None else cancelled(system, self.opposite, multipliers)
 
-    def _hardest(self, proposal: Proposal, rule: Rule) -> tuple[float, tuple[list[Member], ...]]:
+    def _hardest(self, proposal: Proposal, rule: Rule) -> tuple[float, Pair]:
         """A value that no linear estimate beats, and the two points that prove it."""
-        best: tuple[float, tuple[list[Member], ...]] = (0.0, ())
+        best: tuple[float, Pair] = (0.0, ())
         noisy = self.program.noisy
         # Along a ray the pair is infinitely far apart, so it is drawn back. Otherwise one try settles it.
         for least in (1e-4, 1e-3, 1e-2, 1e-6):
@@ -166,15 +170,9 @@ class ScalarDesign:
         return [member._replace(share=member.share / total) for member in found]
 
 
-def _unit(images: tuple[Image, ...], noisy: int) -> float:
-    """A guess at the risk: the most that one variable, or a change of piece, moves the target before it is seen."""
-    largest = 0.0
-    for image in images:
-        matrix, rows = image.matrix, slice(1, 1 + noisy)
-        entries = slice(matrix.indptr[1], matrix.indptr[1 + noisy])
-        gains = np.sqrt(np.bincount(matrix.indices[entries], matrix.data[entries] ** 2, matrix.shape[1]))
-        wanted = slice(0, matrix.indptr[1])
-        moves = np.abs(matrix.data[wanted]) / np.maximum(gains[matrix.indices[wanted]], 1.0)
-        jump = abs(image.origin[0]) / max(float(np.linalg.norm(image.origin[rows])), 1.0)
-        largest = max(largest, moves.max(initial=0.0), jump)
-    return float(largest) or 1.0
+def _unit(piece: Piece, noisy: int) -> float:
+    """A guess at the risk: the most that one variable, or a change of piece, moves the target before it is noticed."""
+    wanted = slice(0, piece.outputs.indptr[1])
+    moves = np.abs(piece.outputs.data[wanted]) * piece.units(noisy)[piece.outputs.indices[wanted]]
+    jump = abs(piece.origin[0]) / max(float(np.linalg.norm(piece.origin[1 : 1 + noisy])), 1.0)
+    return float(max(moves.max(initial=0.0), jump))

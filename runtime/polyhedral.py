@@ -1,0 +1,104 @@
+"""The polyhedral estimate: the target at the allowed signal whose worst contrast is closest to the data's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from infsup.backends.builder import ProgramBuilder
+from infsup.backends.conic import Cones
+from infsup.backends.depth import ConeProduct
+from infsup.backends.protocol import Settings, Status
+from infsup.backends.registry import find
+from infsup.model.errors import ModelError, SolveError
+from infsup.model.operators import Array, Matrix
+from infsup.runtime.data import Sample
+from infsup.runtime.estimates import Estimator
+from infsup.runtime.wording import percent
+
+_FEASIBLE = 1e-7  # the violation allowed in a recovered point, where the set is at unit scale
+_SOLVES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class RecoverySet:
+    """The v with `b - G v` in the cones. `origin + outputs @ v` is the target, the contrasts, then the exact rows."""
+
+    G: sp.csr_array
+    b: Array
+    cones: tuple[Cones, ...]
+    outputs: sp.csr_array
+    origin: Array
+
+    def closest(self, data: Array, contrasts: int, threshold: float) -> tuple[float, Array] | None:
+        """The least misfit and the target there, or `None` if no point matches the exact rows."""
+        first, product = self.origin.size - data.size, ConeProduct(self.cones)
+        v, found = np.zeros(self.G.shape[1]), None
+        # Far from the origin a solver's tolerance is coarse, so a doubtful point is solved for again from itself.
+        for _ in range(_SOLVES):
+            program = ProgramBuilder()
+            step, worst = program.variable(v.size), program.variable(nonnegative=True)
+            program.in_cones(self.b - self.G @ v - self.G @ step, *self.cones)
+            misses = (self.outputs @ step + (self.origin + self.outputs @ v))[first:] - data
+            for sign in (1, -1):
+                program.nonnegative(worst - sign * misses[:contrasts])
+            program.zero(misses[contrasts:])
+            outcome = find("clarabel").solve(program.minimise(worst), Settings())
+            if outcome.status is Status.INFEASIBLE and not found:
+                return None
+            if outcome.x is None:
+                break
+            v = v + outcome[step]
+            slack, values = self.b - self.G @ v, self.origin + self.outputs @ v
+            apart = np.abs(values[first:] - data)
+            violations = [-product.depth(slack), np.abs(slack[product.is_zero[product.owners]]), apart[contrasts:]]
+            if np.concatenate(violations).max(initial=0.0) <= _FEASIBLE + 1e-14 * np.abs(v).max(initial=0.0):
+                is_confirmed, found = found is not None, (float(apart[:contrasts].max(initial=0.0)), values[:first])
+                if found[0] <= threshold or is_confirmed:
+                    break
+        if found is None:
+            raise SolveError("Clarabel recovered no signal that the model allows", None, "check the data's units")
+        return found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PolyhedralEstimator(Estimator):
+    """`statistics @ y - reference` is the contrasts, each with unit noise, and then the rows that have no noise."""
+
+    statistics: Matrix
+    reference: Array
+    contrasts: int
+    threshold: float  # every contrast's noise is within this, with the stated confidence
+    sets: tuple[RecoverySet, ...]
+    constant: Array
+
+    def reported(self) -> tuple[str, ...]:
+        return (*super().reported(), "threshold")
+
+    def estimate(self, means: Array) -> Array:
+        return self._recovered(means)[1]
+
+    def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
+        misfits, coordinates = self._recovered(self.averaged(samples))
+        fields = self.fields(coordinates) | {"misfit": misfits, "consistent": misfits <= self.threshold}
+        if not fields["consistent"].all():
+            assert self.confidence
+            warning = (
+                "The data contradict the model: no allowed signal fits them, which happens by chance at most "
+                f"{percent(round(1 - self.confidence, 12))} of the time. The radius does not hold for this value."
+            )
+            fields["warning"] = [None if is_fine else warning for is_fine in fields["consistent"]]
+        return fields
+
+    def _recovered(self, means: Array) -> tuple[Array, Array]:
+        misfits, targets = np.empty(len(means)), np.empty((len(means), self.constant.size))
+        for row, data in enumerate((self.statistics @ means.T).T - self.reference):
+            fits = [fit for piece in self.sets if (fit := piece.closest(data, self.contrasts, self.threshold))]
+            if not fits:
+                where = f" in row {row + 1}" if len(means) > 1 else ""
+                cause = "no allowed signal gives the observations that have no noise"
+                raise ModelError(f"the data{where} contradict the model", None, cause)
+            misfits[row], targets[row] = min(fits, key=lambda fit: fit[0])
+        return misfits, targets + self.constant
