@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from infsup.dsl.sizes import densified, first_nonfinite, require_entries, require_room
+from infsup.dsl.sizes import densified, entries_of, first_nonfinite, require_entries, require_room
 from infsup.model.affine import Affine, concatenate
 from infsup.model.atoms import Atom
 from infsup.model.errors import ModelError
@@ -185,7 +185,7 @@ def join(parts: Sequence[Any], axis: int) -> Any:
 
 
 def _join_expressions(parts: list[Affine], axis: int) -> Affine:
-    require_entries(sum(part.size for part in parts))
+    require_entries(sum(map(entries_of, parts)))
     if any(part.is_complex for part in parts):
         real, imaginary = ([half(part) for part in parts] for half in (real_part, imaginary_part))
         return from_parts(_join_expressions(real, axis), _join_expressions(imaginary, axis))

@@ -11,7 +11,7 @@ from infsup.dsl.batch import Batch, may_batch
 from infsup.dsl.inputs import Inputs
 from infsup.dsl.library.builtin import Builtin
 from infsup.dsl.library.catalogue import BUILTINS, CONSTANTS
-from infsup.dsl.sizes import require_entries, require_room, settled
+from infsup.dsl.sizes import entries_of, require_entries, require_room, settled
 from infsup.dsl.syntax import Loop, Name, Node, Operation, joined
 from infsup.dsl.values import Generated, SetValue, Term, Value, as_list
 from infsup.model.affine import Affine, Variable
@@ -250,7 +250,7 @@ class Evaluator:
                 items.append(self.term(node.item, inner).value)
             except ModelError as error:
                 raise on_turn(error, node.loops, inner) from None
-            entries += getattr(items[-1], "size", 1)
+            entries += entries_of(items[-1])
             require_entries(entries)
         return Generated(items) if node.is_bare else as_list(items)
 

@@ -61,7 +61,7 @@ def parse_expression(source: Source) -> Node:
     if not tokens:
         raise ModelError(f"the expression for {source.name} is empty")
     # `assume` is the statement that is one bare expression.
-    tree = _tree([Token.new_borrow_pos("ASSUME", "", tokens[0]), *tokens], source)
+    tree = _tree([Token.new_borrow_pos("ASSUME", "=", tokens[0]), *tokens], source)
     return TreeReader(source).statement(tree).body[0]
 
 

@@ -73,6 +73,13 @@ def _stored(operator: Operator) -> Iterator[Matrix]:
         yield from _stored(inner)
 
 
+def entries_of(value: Any) -> int:
+    """How many numbers a value stores, an expression's matrices included."""
+    if isinstance(value, Affine):
+        return max(value.size, sum(matrix.size for operator in value.terms.values() for matrix in _stored(operator)))
+    return int(getattr(value, "size", 1))
+
+
 def first_nonfinite(value: Any) -> str | None:
     """The first number that is not finite, in words."""
     if isinstance(value, Affine):

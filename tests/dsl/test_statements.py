@@ -160,7 +160,7 @@ def test_one_expression():
     assert evaluate(Source("--data", "counts([1, 2])")).tallies.tolist() == [1, 2]
     assert evaluate(Source("--over", '["l1", "l2"]')).tolist() == ["l1", "l2"]
     assert [item.shape for item in evaluate(Source("--over", "[eye(2), eye(3)]"))] == [(2, 2), (3, 3)]
-    for text in ("", "ball(2)", "1 +", "x"):
+    for text in ("", "ball(2)", "1 +", "x", "in", ")"):
         with pytest.raises(ModelError):
             evaluate(Source("--set", text))
 
