@@ -34,6 +34,11 @@ SCHEMES = {
         SHARES,
         lambda x: (P @ x, (np.diag(P @ x) - np.outer(P @ x, P @ x)) / 200),
     ),
+    "discrete on a hull": (
+        "signal x in hull(points(eye(3)))\nobserve y ~ discrete(x) repeat 3",
+        SHARES,
+        lambda x: (x, (np.diag(x) - np.outer(x, x)) / 3),
+    ),
     "bernoulli": (
         UNIT + "observe y ~ bernoulli(x / 4) repeat [10, 50, 200]",
         GRID,
@@ -87,7 +92,7 @@ def test_the_risk_is_valid_and_tight(name):
     model = infsup.compile(f"param A\nparam P\n{text}\nestimate e: x", A=A, P=P)
     for backend in ("auto", "picos"):
         found = model.solve(backend=backend)["e"]
-        assert 1 <= found.risk / worst_error(found, signals, moments) <= 1.07
+        assert 1 <= found.risk / worst_error(found, signals, moments) <= (1.25 if "hull" in name else 1.03)
         assert found.solver_gap <= 1e-4
     direct = model.solve(backend="structured")["e"]
     assert max(worst_error(direct, signals, moments), found.risk * 0.999) <= direct.risk <= 1.5 * found.risk
@@ -102,9 +107,9 @@ def test_the_risk_is_valid_and_tight(name):
 @pytest.mark.parametrize(
     "scheme", ["bernoulli(p)", "bounded(p, support = box(0, 1))", "bounded(p, support = points([0, 1]))"]
 )
-def test_a_proportion_is_shrunk_for_its_largest_variance(scheme, repeats):
+def test_a_proportion_has_its_minimax_risk(scheme, repeats):
     found = solved(f"signal p in reals()\nobserve y ~ {scheme} repeat {repeats}\nestimate e: p")
-    assert found.risk == pytest.approx(0.5 / (1 + repeats) ** 0.5, rel=1e-4)
+    assert found.risk == pytest.approx(0.5 / (1 + repeats**0.5), rel=1e-3)
 
 
 def test_unbounded_rates_have_no_finite_risk():
@@ -174,3 +179,11 @@ def test_biased_weights_on_an_unbounded_set_are_refused():
     assert solved(text.format(1)).risk == pytest.approx(2**0.5)
     with pytest.raises(infsup.ModelError, match="bias grows without limit"):
         solved(text.format(0.999999))
+
+
+@pytest.mark.parametrize("categories", [3, 20])
+def test_frequencies_are_within_reach_of_their_minimax_risk(categories):
+    """The least risk is Steinhaus's. The largest error of frequencies is inside the simplex, not at a vertex."""
+    found = solved(f"signal p in simplex({categories})\nobserve y ~ discrete(p) repeat 16\nestimate e: p")
+    least = (1 - 1 / categories) ** 0.5 / (1 + 4)
+    assert least <= found.risk <= least * (1.001 if categories == 3 else 1.22) and not found.notes

@@ -31,9 +31,13 @@ class Certified:
     def risk(self) -> float:
         return float(np.sqrt(self.worst + self.variance) * (1 + 1e-14) + self.rounding)
 
-    def gap(self, dual: float) -> float:
-        """The relative distance to a lower bound on the program's value; none if the risk is all rounding."""
-        primal = self.worst + self.variance
+    def value(self, emphasis: float = 1.0) -> float:
+        """In a design program that multiplies the noise by `emphasis`."""
+        return self.worst + emphasis**2 * self.variance
+
+    def gap(self, dual: float, emphasis: float = 1.0) -> float:
+        """The relative distance to a lower bound on that value; none if the risk is all rounding."""
+        primal = self.value(emphasis)
         return max(0.0, 1 - float(np.sqrt(max(dual, 0.0) / primal))) if primal > self.rounding**2 else 0.0
 
 

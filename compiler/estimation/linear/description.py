@@ -18,9 +18,9 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def is_outer(region: Region) -> bool:
+def is_outer(region: Region, with_products: bool) -> bool:
     """Rays do not count: an estimate of finite risk is unbiased along them in both senses."""
-    views = region.views
+    views = [v for v in region.views if not (with_products and v.vertices is not None and product_entries(v))]
     return any(v.is_outer for v in region.every) or any(len(v.cuts) or v.thin or v.offsets is not None for v in views)
 
 
@@ -40,7 +40,7 @@ def structure(setting: Setting, with_products: bool) -> list[str]:
         free = counted(int(np.linalg.matrix_rank(region.lines / np.abs(region.lines).max(axis=0))), "direction")
         rays = ", counting rays as lines" if any(view.has_rays for view in region.every) else ""
         sentences.append(f"the set is unbounded in {free}{rays}, along which the estimate is unbiased")
-    if is_outer(region):
+    if is_outer(region, with_products):
         is_tightened = with_products and any(map(product_entries, region.views))
         sentences.append(f"this is an outer set{', tightened by products of its constraints' * is_tightened}")
     for observation, _ in setting.features.varying:

@@ -3,6 +3,8 @@
     minimise  tau + Tr(H' inverse(Omega) H)   subject to   F' inverse(Omega) F + variance <= tau on every piece
 
 F is the bias, H the weights on the noise of known covariance, and Omega stands for the loss.
+A variance that is concave in the weights is replaced by its tangent, and the program solved again from there;
+over a hull, whose vertices bound only convex functions, that part is left out.
 """
 
 from collections.abc import Callable
@@ -13,21 +15,26 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg as la
-import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import ConicProgram, ConicSize
 from infsup.backends.depth import ConeProduct
-from infsup.backends.linear import Linear, side_by_side
+from infsup.backends.linear import Linear, side_by_side, stack
 from infsup.backends.protocol import Outcome
 from infsup.compiler.estimation import lower
 from infsup.compiler.estimation.linear.certificate import bias_columns, certify
 from infsup.compiler.estimation.linear.metric import Metric
-from infsup.compiler.estimation.linear.result import Design, repeated
+from infsup.compiler.estimation.linear.result import Design, is_cut_short, repeated
 from infsup.compiler.estimation.linear.setting import Setting
+from infsup.compiler.estimation.linear.variances import times
 from infsup.compiler.sets.ellitope.majorant import Worst
 from infsup.compiler.solve import Solve
+from infsup.model.errors import SolveError
 from infsup.model.operators import Array, Explicit
+
+_TANGENTS = 6
+_WORTHWHILE = 1e-4  # the share of the value that another tangent must gain
+_MOST_DRIFT_ENTRIES = 500_000
 
 
 class Unknowns(NamedTuple):
@@ -37,6 +44,17 @@ class Unknowns(NamedTuple):
     noise: Linear  # on white noise
     varying: Linear  # on the usable features of the observations whose noise varies
     estimate: Callable[[Outcome], tuple[Array, Array]]
+
+
+class _Program(NamedTuple):
+    """`on_bias` and `on_noise` multiply the two parts of the error."""
+
+    setting: Setting
+    loss: str
+    solve: Solve
+    pose: Callable[[ProgramBuilder, float], Unknowns]
+    on_bias: float
+    on_noise: float
 
 
 def size(setting: Setting, loss: str) -> ConicSize:
@@ -56,7 +74,7 @@ def size(setting: Setting, loss: str) -> ConicSize:
 
 def design(setting: Setting, loss: str, solve: Solve, emphasis: float = 1.0) -> Design:
     guess = setting.pilot + float(np.sum(setting.reduced.forced**2))
-    return repeated(partial(_attempt, setting, loss, solve, emphasis, partial(_free, setting)), guess, solve)
+    return _refined(_Program(setting, loss, solve, partial(_free, setting), 1.0, emphasis), guess)
 
 
 def certify_given(
@@ -77,7 +95,7 @@ def certify_given(
         return Unknowns(bias, noise, varying, lambda _: (weights, offset))
 
     guess = np.sum((parts[0] * setting.region.deviations) ** 2) + on_noise * sum(np.sum(p**2) for p in parts[1:])
-    return repeated(partial(_attempt, setting, loss, solve, on_noise, fixed, on_bias=on_bias), float(guess), solve)
+    return _refined(_Program(setting, loss, solve, fixed, on_bias, on_noise), float(guess))
 
 
 def for_radius(setting: Setting, loss: str, solve: Solve, given: tuple[Array, Array] | None, emphasis: float) -> Design:
@@ -93,27 +111,40 @@ def for_radius(setting: Setting, loss: str, solve: Solve, given: tuple[Array, Ar
     return Design(found, gap, np.nan, lower.Hints())
 
 
-def _attempt(
-    setting: Setting,
-    loss: str,
-    solve: Solve,
-    emphasis: float,
-    pose: Callable[[ProgramBuilder, float], Unknowns],
-    value: float,
-    on_bias: float = 1.0,
-) -> tuple[Design, float]:
-    program, scale = ProgramBuilder(), np.sqrt(value) or 1.0
+def _refined(program: _Program, guess: float) -> Design:
+    best = repeated(partial(_attempt, program, None), guess, program.solve)
+    density = program.setting.features.mean.rows
+    if program.loss != "l2" or is_cut_short(program.solve) or not 0 < best.drift.size * density < _MOST_DRIFT_ENTRIES:
+        return best
+    for _ in range(_TANGENTS):
+        value = best.found.value(program.on_noise)
+        if np.sum((best.drift * program.setting.region.deviations) ** 2) <= _WORTHWHILE * value:
+            break
+        try:
+            again, lowered = _attempt(program, best.drift, value)
+        except SolveError:
+            break
+        if lowered < value and again.gap <= max(best.gap, program.solve.settings.gap):
+            best = again
+        if best is not again or lowered > (1 - _WORTHWHILE) * value:
+            break
+    return best
+
+
+def _attempt(posed: _Program, drift: Array | None, value: float) -> tuple[Design, float]:
+    setting, loss, solve, pose, on_bias, on_noise = posed
+    program, scale, width = ProgramBuilder(), np.sqrt(value) or 1.0, setting.region.ones.size
     metric, unknowns = Metric(program, setting.target.expression, loss), pose(program, scale)
-    k, variance, proofs = metric.side, Linear.of(np.zeros(setting.region.ones.size)), []
     ends = np.cumsum([0, *(used.size for _, used in setting.varying)])
-    places = [slice(start, stop) for start, stop in pairwise(ends)]
-    for (term, used), place in zip(setting.varying, places, strict=True):
-        if used.size:
-            own = unknowns.varying[np.arange(k * ends[-1]).reshape(k, -1)[:, place]]
-            bound, proof = term.bound(program, own * emphasis, metric)
-            variance = variance + bound
-            proofs.append((proof, place))
-    worst, noise = Worst(program, setting.region, unknowns.bias, variance, metric), unknowns.noise * emphasis
+    entries = np.arange(metric.side * ends[-1]).reshape(metric.side, -1)
+    bounds = [
+        (term.bound(program, unknowns.varying[entries[:, start:stop]] * on_noise, metric), slice(start, stop))
+        for (term, _), (start, stop) in zip(setting.varying, pairwise(ends), strict=True)
+        if stop > start
+    ]
+    variance = sum((each.bound for each, _ in bounds), Linear.of(np.zeros(width)))
+    tangent = None if drift is None else (drift / scale, stack(*(each.drift() for each, _ in bounds)))
+    worst, noise = Worst(program, setting.region, unknowns.bias, variance, metric, tangent), unknowns.noise * on_noise
     if not noise.size:
         conic = program.minimise(worst.bound)
     elif loss == "l2":
@@ -123,21 +154,22 @@ def _attempt(
     outcome = solve.point(conic)
 
     weights, offset = unknowns.estimate(outcome)
-    factor, standardised = metric.factor(outcome), _standardised(setting, weights) * emphasis / scale
-    variances = [proof(outcome, factor, standardised[:, place]) for proof, place in proofs]
-    linear = sum((each.bound for each in variances), np.zeros(setting.region.ones.size))
-    unit = scale * np.sqrt(metric.budget)
+    factor, standardised = metric.factor(outcome), _standardised(setting, weights) * on_noise / scale
+    variances = [each.proof(outcome, factor, standardised[:, place]) for each, place in bounds]
+    linear = sum((each.bound for each in variances), np.zeros(width))
+    drift, unit = np.vstack([np.zeros((0, width)), *(each.drift for each in variances)]), scale * metric.budget**0.5
+    drift = drift if setting.region.is_union else drift[:0]
     found = certify(
         setting,
         Explicit(weights),
         offset,
-        lambda columns: unit**2 * worst.prover(outcome)(on_bias * columns / unit, linear),
-        factor * np.sqrt(metric.budget),
+        lambda columns: unit**2 * worst.proved(outcome, on_bias * columns / unit, linear, drift),
+        factor * metric.budget**0.5,
         unit * max((each.jump for each in variances), default=0.0) if setting.varying else None,
     )
-    total, extra = found.worst + found.variance, (emphasis**2 - 1) * found.variance
-    gap = found.gap(unit**2 * _dual_value(conic, outcome) * total / ((total + extra) or 1.0))
-    return Design(found, gap, unit**2 * outcome.objective - extra, lower.Hints()), (total + extra) / metric.budget
+    gap, claim = found.gap(unit**2 * _dual_value(conic, outcome), on_noise), unit**2 * outcome.objective
+    design = Design(found, gap, claim, lower.Hints(), drift * scale)
+    return design, found.value(on_noise) / metric.budget
 
 
 def _free(setting: Setting, program: ProgramBuilder, scale: float) -> Unknowns:
@@ -146,7 +178,7 @@ def _free(setting: Setting, program: ProgramBuilder, scale: float) -> Unknowns:
     m, count = len(reduced.noisy), sum(used.size for _, used in setting.varying)
     is_designed = np.concatenate([np.ones(m - count, bool), *(term.designed for term, _ in setting.varying)])
     if count:
-        allowed = np.eye(m)[:, is_designed | bool(reduced.taken.size)]
+        allowed = np.eye(m)[:, is_designed]
         allowed = allowed @ la.null_space(reduced.taken.T @ allowed) if reduced.taken.size else allowed
         left, values, _ = np.linalg.svd(allowed.T @ reduced.noisy)
         left, values = allowed @ left, np.pad(values, (0, len(left) - values.size))
@@ -161,14 +193,12 @@ def _free(setting: Setting, program: ProgramBuilder, scale: float) -> Unknowns:
     start = reduced.wanted @ seen.T / scale
     steps, exact = program.variable(start.size), program.variable(k * len(reduced.exact))
 
-    def times(matrix: Linear, right: Array) -> Linear:
-        return Linear.of(sp.kron(sp.eye_array(k), sp.coo_array(right.T), format="coo") @ matrix)
-
-    bias = (reduced.wanted / scale - start @ seen).ravel() - times(steps, seen) - times(exact, reduced.exact)
+    moved = partial(times, height=k)
+    bias = (reduced.wanted / scale - start @ seen).ravel() - moved(steps, seen) - moved(exact, reduced.exact)
     first = reduced.forced / scale + start @ basis
-    varying = times(steps, basis[:, m - count :]) + first[:, m - count :].ravel()
+    varying = moved(steps, basis[:, m - count :]) + first[:, m - count :].ravel()
     if count:
-        noise = times(steps, basis[:, : m - count]) + first[:, : m - count].ravel()
+        noise = moved(steps, basis[:, : m - count]) + first[:, : m - count].ravel()
     else:  # the forced weights are orthogonal to the others, so each part may be rotated on its own
         noise = side_by_side(k, (steps + start.ravel()) * np.tile(damping, k), _narrow(reduced.forced / scale))
 

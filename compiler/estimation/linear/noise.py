@@ -70,6 +70,11 @@ class Features:
     def is_subgaussian(self) -> bool:
         return any(isinstance(o.scheme, Gaussian) and o.scheme.is_subgaussian for o in self.observations)
 
+    @property
+    def has_drift(self) -> bool:
+        """Whether some variance is concave in the signals."""
+        return any(isinstance(observation.scheme, Discrete | Bernoulli | Bounded) for observation, _ in self.varying)
+
     @cached_property
     def roughly_whitened(self) -> Affine:
         """The means in units of their noise, where that is known."""

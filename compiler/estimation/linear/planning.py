@@ -25,6 +25,7 @@ from infsup.model.targets import Estimate
 from infsup.runtime.estimates import LinearEstimator
 
 _LARGEST_VIEW = 2500  # real coordinates; a larger set is not factorised until its plan is chosen
+_SMALL_POLYTOPE = 10
 
 
 def plans(problem: Problem, target: Estimate) -> list[Plan]:
@@ -80,7 +81,10 @@ def _dense(finisher: Finisher, parts: list[Piece], reading: Reading | None, loss
 
     found, is_given = [], target.weights is not None
     if features.varying or loss in ("l1", "nuclear") or has_products or has_offsets:
-        found.append(_general(finisher, Setting(problem, target, features, Region.of(views, is_lifted=True)), loss))
+        # Products of a simplex's constraints are as good as its vertices, and they bound concave variances too.
+        is_small = all(view.body.dimension <= _SMALL_POLYTOPE for view in views)
+        region = Region.of(views, not (features.has_drift and is_small and loss == "l2"), is_lifted=True)
+        found.append(_general(finisher, Setting(problem, target, features, region), loss))
     for by_vertices in (True, False)[: 1 + has_vertices]:
         setting = Setting(problem, target, features, Region.of(views, by_vertices, is_given))
         if not features.varying:
@@ -98,13 +102,13 @@ def _checked(setting: Setting) -> tuple[Array, Array] | None:
     return given
 
 
-def _noted(finisher: Finisher, setting: Setting, is_euclidean: bool) -> Finisher:
-    notes = [description.OUTER] * description.is_outer(setting.region) + [description.THROUGH_EUCLIDEAN] * is_euclidean
-    return finisher.noting(*notes)
+def _noted(finisher: Finisher, setting: Setting, with_products: bool, is_euclidean: bool) -> Finisher:
+    outer = [description.OUTER] * description.is_outer(setting.region, with_products)
+    return finisher.noting(*outer, *[description.THROUGH_EUCLIDEAN] * is_euclidean)
 
 
 def _general(finisher: Finisher, setting: Setting, loss: str) -> Plan:
-    finisher, posed = _noted(finisher, setting, loss == "linf"), "l2" if loss == "linf" else loss
+    finisher, posed = _noted(finisher, setting, True, loss == "linf"), "l2" if loss == "linf" else loss
     given = _checked(setting)
 
     def attempt(solve: Solve, emphasis: float = 1.0) -> Design:
@@ -124,7 +128,7 @@ def _general(finisher: Finisher, setting: Setting, loss: str) -> Plan:
 
 
 def _white(finisher: Finisher, setting: Setting, loss: str) -> Plan:
-    finisher, given, shape = _noted(finisher, setting, loss != "l2"), _checked(setting), white.shape(setting)
+    finisher, given, shape = _noted(finisher, setting, False, loss != "l2"), _checked(setting), white.shape(setting)
 
     def attempt(solve: Solve, emphasis: float) -> Design:
         if given:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+
+import numpy as np
 
 from infsup.compiler.estimation import lower
 from infsup.compiler.estimation.linear import tails
@@ -12,6 +14,7 @@ from infsup.compiler.estimation.linear.metric import euclidean_factor
 from infsup.compiler.estimation.linear.noise import Features
 from infsup.compiler.solve import Solve
 from infsup.model.errors import SolveError
+from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
 from infsup.runtime.data import Channel
@@ -28,6 +31,7 @@ class Design:
     gap: float
     claim: float  # the solver's own figure for the mean squared error
     hints: lower.Hints
+    drift: Array = field(default_factory=lambda: np.zeros((0, 0)))  # the variance's concave part, in columns
 
 
 def is_cut_short(solve: Solve) -> bool:

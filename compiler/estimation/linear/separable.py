@@ -135,9 +135,7 @@ class Separable:
             used = gauge(limits.budgets, forms @ prior.V**2, prior.t) * (1 + 1e-9)
             variances[self.bounded] = prior.V**2 / used / self._totals[self.bounded] if 0 < used < np.inf else 0.0
         found = self._certified(gains, value * scalars, value * cost)
-        total, extra = found.worst + found.variance, (emphasis**2 - 1) * found.variance
-        gap = found.gap(dual * total / ((total + extra) or 1.0))
-        return Design(found, gap, claim - extra, self._hints(variances)), total + extra - forced
+        return Design(found, found.gap(dual, emphasis), claim, self._hints(variances)), found.value(emphasis) - forced
 
     def _certified(self, gains: Array, scalars: Array, cost: float) -> Certified:
         """`cost` is a proved phi of the multipliers `scalars`."""

@@ -5,6 +5,7 @@
     correlated noise                  Tr(H'H covariance(x))
     any distribution on a set         a'mean(x) + the largest |H y - g|^2 - a'y on the set, for any g and a
 
+The second and the last exceed the variance by the squared drift |H mean(x) - g|^2, which can be taken off again.
 Weights come in units of the features' typical `deviations`, and the affine functions as columns of the region.
 """
 
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg as la
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
@@ -29,19 +31,25 @@ from infsup.compiler.sets.repair import EPSILON
 from infsup.model.affine import Affine, Space, concatenate
 from infsup.model.errors import ModelError
 from infsup.model.formulas import pieces
-from infsup.model.operators import Array
+from infsup.model.operators import Array, Matrix
 from infsup.model.schemes import Bernoulli, Bounded, Discrete, Gaussian, Observation, Poisson, Spread
 from infsup.runtime.data import Channel
 
 
 class Variance(NamedTuple):
-    """A proved bound in columns, and the furthest that one draw or one count can move the estimate."""
+    """The variance is at most `bound - |drift|^2`. One draw or one count moves the estimate by at most `jump`."""
 
     bound: Array
+    drift: Array
     jump: float
 
 
-Proof = Callable[[Outcome, Array, Array], Variance]  # from the outcome, the metric's factor and the weights
+class Bound(NamedTuple):
+    """The same inside a program. The drift is large, so it is written only on demand."""
+
+    bound: Linear
+    proof: Callable[[Outcome, Array, Array], Variance]  # from the outcome, the metric's factor and the weights
+    drift: Callable[[], Linear] = lambda: Linear.of(np.zeros(0))
 
 
 class Varying(ABC):
@@ -55,6 +63,7 @@ class Varying(ABC):
     def __init__(self, driver: Affine, space: Space, region: Region) -> None:
         slopes = space.matrix(driver)
         self._ones, self._is_unbounded = region.ones, region.is_unbounded(slopes)
+        self._no_drift = np.zeros((0, region.ones.size))
         self._drivers = region.columns(slopes, slopes @ region.origin + driver.constant)
         self._doubts = 8 * EPSILON * (abs(slopes) @ region.reach + np.abs(driver.constant))
 
@@ -70,11 +79,16 @@ class Varying(ABC):
         return np.asarray(coefficients @ self._drivers + (np.abs(coefficients) @ self._doubts) * self._ones)
 
     @abstractmethod
-    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> tuple[Linear, Proof]:
+    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> Bound:
         """The bound in the region's columns, and how to prove one afterwards."""
 
     @abstractmethod
     def sizes(self, side: int, loss: str, density: int) -> list[ConicSize]: ...
+
+
+def times(matrix: Linear, right: Matrix, height: int) -> Linear:
+    """A matrix of unknowns times a matrix of numbers."""
+    return Linear.of(sp.kron(sp.eye_array(height), sp.coo_array(right.T), format="coo") @ matrix)
 
 
 def varying(observation: Observation, space: Space, region: Region) -> Varying:
@@ -115,29 +129,37 @@ class _Uncorrelated(Varying):
         self.usable, self.deviations, self.is_unbounded = kept[kept < count], deviations[kept < count], is_wild.any()
         self.designed = np.ones(self.usable.size, bool)
         self._spread = sp.eye_array(kept.size, self.usable.size, format="csr")
+        self._averages = sp.csr_array((kept.size, 0))  # from the categories' moves to each draw's drift
         if draws is not None and kept.size:
             _, owners = np.unique(draws[kept], return_inverse=True)
             units = np.sqrt(np.bincount(owners, deviations**2))[owners]
             self._spread = sp.hstack(
                 [self._spread, sp.csr_array((-deviations / units, (np.arange(kept.size), owners)))]
             )
+            width = self._ones.size
+            places = np.repeat(np.arange(kept.size), width), (owners[:, None] * width + np.arange(width)).ravel()
+            self._averages = sp.csr_array(((np.sqrt(typical)[:, None] * self._drivers).ravel(), places))
             if isinstance(scheme, Discrete):  # the frequencies sum to 1, so the offset can stand for one of them
                 order = np.lexsort((deviations, owners))
                 self.designed[order[np.diff(owners[order], append=-1) != 0]] = False
 
-    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> tuple[Linear, Proof]:
+    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> Bound:
         side = metric.side
         centres = program.variable(side * (self._spread.shape[1] - self.usable.size))
-        squares = metric.squares(sp.kron(sp.eye_array(side), self._spread) @ side_by_side(side, weights, centres))
+        steps = times(side_by_side(side, weights, centres), self._spread.T, side)
+        squares = metric.squares(steps)
 
         def proof(outcome: Outcome, factor: Array, found: Array) -> Variance:
-            moves = factor @ np.hstack([found, outcome[centres].reshape(side, -1)]) @ self._spread.T
-            least = (moves**2).sum(axis=0) * (1 + 1e-13)
+            known = factor @ np.hstack([found, outcome[centres].reshape(side, -1)])
+            moves = known @ self._spread.T
+            least = ((np.abs(moves) + 1e-14 * np.abs(known) @ abs(self._spread).T) ** 2).sum(axis=0)
             longest = (np.sqrt(least) * self._steps).max(initial=0.0)
             # Larger coefficients are valid too, and help where an outer set lets a variance be negative.
-            return Variance(self._combined(np.maximum(least, outcome[squares])), longest and self._jumps * longest)
+            bound = self._combined(np.maximum(least, outcome[squares]))
+            drift = (moves @ self._averages).reshape(-1, self._ones.size)
+            return Variance(bound, drift, longest and self._jumps * longest)
 
-        return self._drivers.T @ squares, proof
+        return Bound(self._drivers.T @ squares, proof, lambda: times(steps, self._averages, side))
 
     def sizes(self, side: int, loss: str, density: int) -> list[ConicSize]:
         centres = side * (self._spread.shape[1] - self.usable.size)
@@ -159,17 +181,16 @@ class _Correlated(Varying):
         self._keep(entries, np.outer(units, units).ravel())
         self.deviations, self.designed = units / np.sqrt(observation.repeats or 1), np.ones(units.size, bool)
 
-    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> tuple[Linear, Proof]:
+    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> Bound:
         gram = metric.gram(weights)
 
         def proof(outcome: Outcome, factor: Array, found: Array) -> Variance:
             least = (factor @ found).T @ (factor @ found)
             larger = least + positive_part(outcome[gram].reshape(least.shape) - least)
-            return Variance(
-                self._combined((larger + 1e-14 * np.trace(larger) * np.eye(len(least))).ravel()), self._jump
-            )
+            larger += 1e-14 * np.trace(larger) * np.eye(len(least))
+            return Variance(self._combined(larger.ravel()), self._no_drift, self._jump)
 
-        return self._drivers.T @ gram, proof
+        return Bound(self._drivers.T @ gram, proof)
 
     def sizes(self, side: int, loss: str, density: int) -> list[ConicSize]:
         count = self.usable.size
@@ -197,23 +218,32 @@ class _Supported(Varying):
         self._draws, self._repeats = values / widths[:, None], observation.repeats or 1
         self._tilted = np.flatnonzero(~self._is_unbounded)
         self._keep(self._tilted, widths[self._tilted])
-        self.usable, self.designed, self.is_unbounded = np.arange(widths.size), np.ones(widths.size, bool), False
+        self.usable, self.designed, self.is_unbounded = np.arange(widths.size), np.zeros(widths.size, bool), False
+        # A feature that the others determine needs no weight.
+        moving = self._draws - np.outer(self._draws @ support.ones / support.ones.sum(), support.ones)
+        triangle, order = la.qr(moving.T, mode="r", pivoting=True)
+        self.designed[order[: (np.abs(triangle.diagonal()) > 1e-9).sum()]] = True
+        self._errors = 8 * EPSILON * np.append(abs(entries) @ support.reach / widths, 1.0)
         self.deviations = widths / np.sqrt(self._repeats)
 
-    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> tuple[Linear, Proof]:
+    def bound(self, program: ProgramBuilder, weights: Linear, metric: Metric) -> Bound:
         side, tilted = metric.side, self._draws[self._tilted]
         centre, tilt = program.variable(side), program.variable(self._tilted.size)
         spread = np.vstack([self._draws, -self._support.ones])
-        moves = sp.kron(sp.eye_array(side), spread.T) @ side_by_side(side, weights, centre)
-        worst = Worst(program, self._support, moves, -tilted.T @ tilt, metric)
+        unknowns = side_by_side(side, weights, centre)
+        worst = Worst(program, self._support, times(unknowns, spread, side), -tilted.T @ tilt, metric)
+        means = np.vstack([self._drivers, -self._ones]) if len(tilted) == len(self._draws) else spread[:, :0]
 
         def proof(outcome: Outcome, factor: Array, found: Array) -> Variance:
-            moved = factor @ np.column_stack([found, outcome[centre]]) @ spread
-            largest = worst.prover(outcome)(moved, -outcome[tilt] @ tilted)
+            known = factor @ np.column_stack([found, outcome[centre]])
+            largest = worst.proved(outcome, known @ spread, -outcome[tilt] @ tilted)
+            error = np.linalg.norm(np.abs(known) @ self._errors)
+            largest += error * (error + 4 * self._radius * np.linalg.norm(known @ spread))
             jump = 2 * self._radius * np.linalg.norm(factor @ found, axis=0).sum() / np.sqrt(self._repeats)
-            return Variance(self._combined(outcome[tilt]) + largest * self._ones, float(jump))
+            drift = (known @ means).reshape(-1, self._ones.size)
+            return Variance(self._combined(outcome[tilt]) + largest * self._ones, drift, float(jump))
 
-        return self._drivers.T @ tilt + worst.bound * self._ones, proof
+        return Bound(self._drivers.T @ tilt + worst.bound * self._ones, proof, lambda: times(unknowns, means, side))
 
     def sizes(self, side: int, loss: str, density: int) -> list[ConicSize]:
         points = Metric.size(side, loss, self._support.points.shape[1], density)

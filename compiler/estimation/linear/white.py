@@ -69,10 +69,8 @@ def _attempt(setting: Setting, solve: Solve, emphasis: float, forced: float, val
     found = certify(setting, Explicit(weights), offset, partial(_worst, setting, answer, scale))
     priors = _priors(setting, answer)
     dual = scale**2 * dual_bound(pieces(_EXACT) if reduced.exact.size else posed, priors) + forced
-    extra = (emphasis**2 - 1) * found.variance
-    gap = found.gap(dual * (found.worst + found.variance) / ((found.worst + found.variance + extra) or 1.0))
-    claim = scale**2 * answer.objective + forced - extra
-    return Design(found, gap, claim, _hints(setting, priors)), found.worst + found.variance + extra - forced
+    design = Design(found, found.gap(dual, emphasis), scale**2 * answer.objective + forced, _hints(setting, priors))
+    return design, found.value(emphasis) - forced
 
 
 def _pieces(setting: Setting, A: Array, B: Array) -> tuple[Piece, ...]:
@@ -97,7 +95,7 @@ def _worst(setting: Setting, answer: Answer, scale: float, columns: Array) -> fl
         partial(body.largest, proposed=multipliers, miss=view.miss)
         for view, body, multipliers in zip(region.views, region.bodies, answer.multipliers, strict=False)
     ]
-    return scale**2 * region.largest(columns / scale, None, provers)
+    return scale**2 * region.largest(columns / scale, provers)
 
 
 def _priors(setting: Setting, answer: Answer) -> list[Prior]:

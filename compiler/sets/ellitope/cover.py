@@ -35,7 +35,8 @@ class Coverer:
             rest = tuple(constraint for constraint in piece if constraint is not hull)
             if self._is_free(hull.expression, rest):
                 tie = Equality(hull.expression.flat() - hull.element.flat(), hull.span)
-                return [view for part in pieces(AllOf((*rest, tie, hull.formula))) for view in self.ellitopes(part)]
+                parts = pieces(AllOf((*rest, tie, hull.formula)))
+                return [replace(view, is_in_hull=True) for part in parts for view in self.ellitopes(part)]
         view = self.ellitope((*piece, *optional), reading)
         return [view] if view else []
 

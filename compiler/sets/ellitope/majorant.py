@@ -8,18 +8,18 @@ is at most phi(lambda) + level + norm_q(Z), where 1/p + 1/q = 1 and the norm is 
 For a nuclear-norm ball, the spectral norm of the partial transpose of Z takes its place.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Cones, ConicSize, Kind
 from infsup.backends.ellitope.lowering import form_variables
 from infsup.backends.ellitope.program import shape_of
-from infsup.backends.linear import Linear, diagonal, symmetric_blocks
+from infsup.backends.linear import Linear, diagonal, symmetric_blocks, transpose
 from infsup.backends.powers import p_norm
 from infsup.backends.protocol import Outcome
 from infsup.compiler.sets.ellitope.region import Region
@@ -95,26 +95,44 @@ class Majorant:
 
 
 class Worst:
-    """`bound` is at least F' inverse(Omega) F + linear all over a lifted region. Both are functions in its columns."""
+    """`bound` is at least F' inverse(Omega) F + linear all over a lifted region. Both are functions in its columns.
 
-    def __init__(self, program: ProgramBuilder, region: Region, F: Linear, linear: Linear, metric: Metric) -> None:
+    A `tangent` (C0, C) adds |C0|^2 - 2 C0'C, which is at least -|C|^2.
+    """
+
+    def __init__(
+        self,
+        program: ProgramBuilder,
+        region: Region,
+        F: Linear,
+        linear: Linear,
+        metric: Metric,
+        tangent: tuple[Array, Linear] | None = None,
+    ) -> None:
         self._region, self.bound = region, program.variable()
         self._majorants = [Majorant(program, view) for view in region.views]
-        entries = np.arange(F.size).reshape(metric.side, -1)
+        entries, first = np.arange(F.size).reshape(metric.side, -1), region.first_point
+        known, unknown = tangent or (np.zeros((0, linear.size)), Linear.of(np.zeros(0)))
+        drifts = np.arange(known.size).reshape(known.shape)
         for majorant, place in zip(self._majorants, region.places, strict=True):
-            side, half = place.stop - place.start, linear[place] / 2
-            border = half.scatter(np.arange(side) + side * (side - 1), side**2)
-            border += half.scatter(np.arange(side) * side + side - 1, side**2)
-            program.semidefinite(symmetric_blocks(majorant.matrix - border, F[entries[:, place]], metric.matrix))
+            side, own = place.stop - place.start, known[:, place]
+            half = (linear[place] / 2).scatter(np.arange(side) + side * (side - 1), side**2)
+            if tangent:
+                half += (own.T @ own).ravel() / 2 - sp.kron(own.T, sp.eye_array(side), "csr") @ unknown[
+                    drifts[:, place]
+                ]
+            corner = majorant.matrix - half - transpose(half, side)
+            program.semidefinite(symmetric_blocks(corner, F[entries[:, place]], metric.matrix))
             program.nonnegative(self.bound - majorant.cost)
         if region.points.shape[1]:
-            first = region.first_point
+            if tangent:
+                terms = (known.ravel() - 2 * unknown) * known.ravel()
+                linear = linear + terms.scatter(drifts.ravel() % linear.size, linear.size)
             program.nonnegative(self.bound - metric.squares(F[entries[:, first:]]) - linear[first:])
 
-    def prover(self, outcome: Outcome) -> Callable[[Array, Array], float]:
-        """Takes Omega^(-1/2) F and `linear` as numbers, and gives a proved bound."""
-        provers = [partial(majorant.proved, outcome) for majorant in self._majorants]
-        return lambda F, linear: self._region.largest(F, linear, provers)
+    def proved(self, outcome: Outcome, F: Array, linear: Array, C: Array | None = None) -> float:
+        """A bound on |F|^2 + linear - |C|^2, whatever the outcome holds."""
+        return self._region.largest(F, [partial(majorant.proved, outcome) for majorant in self._majorants], linear, C)
 
     @staticmethod
     def sizes(region: Region, side: int, density: int) -> list[ConicSize]:

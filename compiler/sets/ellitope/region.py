@@ -55,6 +55,12 @@ class Region:
         return [slice(start, stop) for start, stop in pairwise(ends)]
 
     @property
+    def is_union(self) -> bool:
+        """Whether the pieces hold the set itself. Otherwise only their hull does, which serves convex functions."""
+        has_vertices = any(view.vertices is not None and view not in self.views for view in self.every)
+        return not has_vertices and not any(view.is_in_hull for view in self.every)
+
+    @property
     def first_point(self) -> int:
         return int(self.places[-1].stop) if self.views else 0
 
@@ -130,13 +136,16 @@ class Region:
             tops.append(slopes @ view.centre + swing * (1 + 1e-8 + view.miss))
         return np.asarray(np.max(tops, axis=0) + constant + 1e-14 * (abs(slopes) @ self.reach + np.abs(constant)))
 
-    def largest(self, F: Array, linear: Array | None, provers: Sequence[Prover]) -> float:
-        """A proved bound on |F|^2 + linear, where both are functions in columns."""
-        linear = np.zeros(F.shape[1]) if linear is None else linear
+    def largest(
+        self, F: Array, provers: Sequence[Prover], linear: Array | None = None, C: Array | None = None
+    ) -> float:
+        """A proved bound on |F|^2 + linear - |C|^2, where all three are functions in columns."""
+        linear, C = np.zeros(F.shape[1]) if linear is None else linear, F[:0] if C is None else C * (1 - 1e-12)
         first = self.first_point
-        bounds = [((F[:, first:] ** 2).sum(axis=0) * (1 + 1e-14) + linear[first:]).max(initial=-np.inf)]
+        at_points = (F[:, first:] ** 2).sum(axis=0) * (1 + 1e-14) + linear[first:] - (C[:, first:] ** 2).sum(axis=0)
+        bounds = [at_points.max(initial=-np.inf)]
         for place, prover in zip(self.places, provers, strict=True):
-            W = F[:, place].T @ F[:, place]
+            W = F[:, place].T @ F[:, place] - C[:, place].T @ C[:, place]
             W[-1] += linear[place] / 2
             W[:, -1] += linear[place] / 2
             bounds.append(prover(W))

@@ -47,6 +47,7 @@ class Ellitope:
     vertices: Array | None = None  # one a column; with the lines, their hull is the piece
     has_rays: bool = False  # some of the lines lie in the piece in one sense only
     is_outer: bool = False  # the piece has constraints that none of the above holds
+    is_in_hull: bool = False  # the set is the hull of this piece and others
     piece: Piece = field(default=(), repr=False)
 
     @property
