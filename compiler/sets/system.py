@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
@@ -107,6 +108,14 @@ class System:
             for _ in range(2):
                 point = point + correction(b - G @ point)
         return point
+
+    @cached_property
+    def free_directions(self) -> Array:
+        """Orthonormal columns that span the moves which the equalities allow. They are dense."""
+        if not self.product.is_zero.any():
+            return np.eye(self.size)
+        basis = scipy.linalg.null_space(self._equalities[0].toarray(), 1e-13)
+        return np.where(np.abs(basis) > np.finfo(float).eps, basis, 0.0)
 
     @cached_property
     def _equality_absorber(self) -> LeastNorm:
