@@ -87,6 +87,7 @@ def _array(value: Any, copy: bool) -> Value:
     values = np.asarray(value)
     require_room(values.shape)
     kind = values.dtype.kind
+    copy = copy and (values.flags.writeable or not values.flags.owndata)  # a frozen array needs no protection
     if kind in "UT" or (kind == "O" and all(isinstance(item, str) for item in values.flat)):
         return np.array(values.tolist(), str)[()]
     try:

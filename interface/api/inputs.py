@@ -1,14 +1,17 @@
 """Python values as the language and the procedures take them."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from copy import deepcopy
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.model.errors import ModelError
+from infsup.model.limits import ARRAY_ENTRIES
 from infsup.model.operators import Array, dense
 from infsup.model.schemes import Counts
 from infsup.model.table import Table
@@ -33,6 +36,19 @@ def as_param(value: Any) -> Any:
 
         return from_frame(value)
     return str(value) if isinstance(value, Path) else value
+
+
+def snapshot(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies that later changes to the originals cannot reach, since sweeps and trials read the params again."""
+    copies = {}
+    for name, value in params.items():
+        # A value of any other type is immutable or will be refused, as will an array that is too large.
+        is_array = isinstance(value, np.ndarray) and value.size <= ARRAY_ENTRIES
+        is_mutable = is_array or isinstance(value, list | tuple) or sp.issparse(value) or hasattr(value, "iloc")
+        copies[name] = as_param(deepcopy(value) if is_mutable else value)
+        if is_array:
+            copies[name].flags.writeable = False
+    return copies
 
 
 def as_data(value: Any) -> Array | Counts:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from infsup.api.explain import explain
+from infsup.api.inputs import snapshot
 from infsup.api.recipe import Recipe, read_source, with_data
 from infsup.api.solution import Solution
 from infsup.api.solving import attempt, chosen, settings
@@ -59,10 +60,7 @@ class Model:
         If some target fails, the error's `solution` has the results of the others.
         """
         request = Request(backend, settings(gap, iterations, seconds, progress), memory, Workers(jobs, scheduler))
-        solution = attempt(with_data(self.problem, data) if data else self.problem, request, targets)
-        if failure := solution.failure():
-            raise failure
-        return solution
+        return attempt(with_data(self.problem, data) if data else self.problem, request, targets).checked()
 
     def explain(self, backend: str = AUTO, *, targets: Collection[str] = ()) -> str:
         """The structure found, the method, its programs with their predicted cost, and the backend chosen."""
@@ -98,6 +96,24 @@ class Model:
         request = Request(backend, settings(gap, progress=progress))
         return sweep(self.recipe, over, request, targets, Workers(jobs, scheduler))
 
+    def simulate(
+        self,
+        trials: int | None = None,
+        backend: str = AUTO,
+        *,
+        seed: int = 0,
+        truth: Mapping[str, Any] | None = None,
+        targets: Collection[str] = (),
+        jobs: int = 1,
+        scheduler: str | None = None,
+        progress: Listener = None,
+    ) -> Solution:
+        """Each target's results, with its `empirical` risk on data drawn at `truth` or at the hardest signals."""
+        from infsup.api.simulate import simulate
+
+        request = Request(backend, settings(progress=progress), mapper=Workers(jobs, scheduler))
+        return simulate(self.recipe, self.problem, request, targets, trials, seed, truth or {}).checked()
+
     def export(self, path: str | PathLike[str], target: str | None = None) -> int:
         """Write a target's first conic program as `.cbf` or `.dat-s`, and return how many programs it has."""
         from infsup.backends.export import cbf, sdpa
@@ -121,7 +137,7 @@ class Model:
 
 def load(path: str | PathLike[str], /, *, random_seed: int = 0, **params: Any) -> Model:
     """Read and check a model file. Keywords are its params, and `randn` follows `random_seed`."""
-    return Model.of(Recipe(read_source(Path(path)), params, Path(path).absolute().parent, random_seed))
+    return Model.of(Recipe(read_source(Path(path)), snapshot(params), Path(path).absolute().parent, random_seed))
 
 
 def compile(
@@ -135,4 +151,4 @@ def compile(
 ) -> Model:
     """Check a model's text. Pass `allow_load=False` for text from strangers, which may then open no file."""
     folder = Path(load_from).absolute() if allow_load else None
-    return Model.of(Recipe(Source("<model>", text), params, folder, random_seed))
+    return Model.of(Recipe(Source("<model>", text), snapshot(params), folder, random_seed))

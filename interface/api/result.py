@@ -22,6 +22,7 @@ class Result:
     designed: Designed
     applied: Mapping[str, Any] = field(default_factory=dict)
     samples: Mapping[str, Sample] = field(default_factory=dict)
+    estimates: Mapping[str, Any] | None = None  # of a simulated fit: by signal name, one row a trial
     refit: Callable[[Mapping[str, Any]], Result] | None = None  # a fit is not a rule: new data need the model
 
     @property

@@ -42,10 +42,7 @@ class Solution(Mapping[str, Result]):
 
     def apply(self, /, **data: Any) -> "Solution":
         """Every result on these data, given by observation name."""
-        solution = self.attempt(data)
-        if failure := solution.failure():
-            raise failure
-        return solution
+        return self.attempt(data).checked()
 
     def attempt(self, data: Mapping[str, Any]) -> "Solution":
         """As `apply`, but a target's failure is kept in `errors`."""
@@ -66,14 +63,14 @@ class Solution(Mapping[str, Result]):
 
         save(Path(path), self.source, [result.designed for result in self.values()])
 
-    def failure(self) -> InfsupError | None:
-        """One error for all the targets that failed. Its `solution` has the results of the others."""
+    def checked(self) -> "Solution":
+        """Raise one error for all the targets that failed. Its `solution` has the results of the others."""
         if not self.errors:
-            return None
+            return self
         distinct = {found.message + str(found.span): found for e in self.errors.values() for found in e.diagnostics}
         error = next(iter(self.errors.values())).gathering(list(distinct.values()))
         error.solution = self
-        return error
+        raise error
 
 
 def restore(path: str | PathLike[str]) -> Solution:

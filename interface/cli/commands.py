@@ -103,8 +103,7 @@ def _finish(solution: Solution, estimates: list[tuple[str, Path]]) -> None:
     try:
         outputs.write_estimates(solution, estimates)
     finally:
-        if failure := solution.failure():
-            raise failure
+        solution.checked()
 
 
 @main.command()
@@ -141,6 +140,35 @@ def compare(
     printing.print_json(rows.to_dict()) if as_json else printing.print_comparison(rows)
     if len(rows.errors) == len(rows.rows):
         raise rows.errors[0]
+
+
+@main.command()
+@options.model
+@click.option("--trials", type=int, help="By default 10,000, or 200 where each trial needs a solve.")
+@click.option("--truth", multiple=True, metavar="NAME=EXPR", help="A signal's value; by default the hardest found.")
+@options.backend
+@options.targets
+@options.workers
+@options.as_json
+def simulate(
+    trials: int | None,
+    truth: tuple[str, ...],
+    backend: str,
+    targets: tuple[str, ...],
+    jobs: int,
+    scheduler: str | None,
+    as_json: bool,
+    **model: Any,
+) -> None:
+    """Set each target's risk on simulated data beside the proved one."""
+    from infsup.api.simulate import simulate as simulated
+
+    recipe, signals = options.recipe(**model), options.constants("--truth", truth, model["seed"])
+    with Display() as display:
+        request = Request(backend, settings(progress=display), mapper=Workers(jobs, scheduler))
+        solution = simulated(recipe, recipe.problem(), request, targets, trials, recipe.seed, signals)
+    printing.print_solution(solution, as_json)
+    solution.checked()
 
 
 @main.command()
@@ -192,6 +220,17 @@ def backends() -> None:
         ("auto", "", "", "the default: chooses by predicted cost, and tries another if one fails"),
     ]
     printing.print_table(("backend", "version", "solvers behind it", "takes"), rows + own)
+
+
+@main.command()
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some editors always pass it
+def lsp() -> None:
+    """Serve an editor: errors, shapes on hover and completion."""
+    try:
+        from infsup.editors.server import serve
+    except ImportError:
+        raise ModelError("the language server needs pygls", None, "install `infsup[editor]`") from None
+    serve()
 
 
 @main.command()

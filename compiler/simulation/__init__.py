@@ -1,0 +1,1 @@
+"""Procedures on simulated data, beside their guarantees."""
