@@ -55,7 +55,7 @@ class _Nonnegative:
 
 class _SecondOrder:
     def unit(self, side: int) -> Array:
-        return np.eye(1, side)[0]
+        return np.eye(1, side).ravel()
 
     def holds(self, x: Array, y: Array) -> bool:
         return all((point[:, 0] > np.linalg.norm(point[:, 1:], axis=1)).all() for point in (x, y))
@@ -155,7 +155,7 @@ class _Exponential:
         terms[:, 0] = slope / room
         terms[:, 1, 1:] = np.sqrt(x[:, 1:2] / room) * [1, -1] / x[:, 1:]
         terms[:, [2, 3], [1, 2]] = 1 / x[:, 1:]
-        return np.asarray(np.linalg.qr(terms, mode="r").swapaxes(1, 2))
+        return np.asarray(np.linalg.qr(terms, mode="r")).swapaxes(1, 2)
 
     def _dual_inverse(self, y: Array) -> Array:
         """The x whose inverse is y."""

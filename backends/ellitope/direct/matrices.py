@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from infsup.backends.ellitope.direct.weights import Weights
 from infsup.backends.ellitope.forms import Multipliers
 
 _SINGLE_UNTIL = 1e-5  # the relative duality gap below which directions are computed in double precision
+_HARD = 100  # and the conjugate-gradient steps in one iteration after which they are
 
 
 class Part(NamedTuple):
@@ -40,11 +41,14 @@ class MatrixMove(NamedTuple):
     dQ: list[Array]
     dZ: list[Array]
     RdH: Array
+    steps: int  # of conjugate gradients
 
 
 class MatrixEstimate:
-    def __init__(self, parts: Sequence[Part], V: list[Array], Z: list[Array], H: Array | None = None) -> None:
-        self.parts, self.V, self.Z = parts, V, Z
+    def __init__(
+        self, parts: Sequence[Part], V: list[Array], Z: list[Array], H: Array | None = None, hard: bool = False
+    ) -> None:
+        self.parts, self.V, self.Z, self.hard = parts, V, Z, hard
         A = np.hstack([part.piece.A @ factor for part, factor in zip(parts, V, strict=True)])
         B = np.hstack([part.piece.B @ factor for part, factor in zip(parts, V, strict=True)])
         self.weights = Weights(A, B, H)
@@ -70,7 +74,8 @@ class MatrixEstimate:
     ) -> Callable[[Array, float, MatrixMove | None], tuple[MatrixMove, Reply]]:
         weights = self.weights
         # A direction needs few digits, and the next iteration sees its errors: only the residual is in double.
-        work = np.float32 if mu * (self.degree + limits.degree) > _SINGLE_UNTIL * self.risk else np.float64
+        rough = not self.hard and mu * (self.degree + limits.degree) > _SINGLE_UNTIL * self.risk
+        work: type[np.floating[Any]] = np.float32 if rough else np.float64
         D, seen, lag = (matrix.astype(work, copy=False) for matrix in (weights.D, weights.seen, weights.lag))
         frames, residuals = [], []
         for part, rows, Z, entries in zip(self.parts, self.rows, self.Z, limits.layout.entries, strict=True):
@@ -98,7 +103,8 @@ class MatrixEstimate:
             reply = system.solve(tops, room, Accuracy(0.1 * mu, 0.1, plain) if target else Accuracy(0.5 * mu, 0.5))
             dQ = system.changes()
             halves = [(aim - frame.Z - frame.Z @ E) / 2 for aim, frame, E in zip(aims, frames, dQ, strict=True)]
-            return MatrixMove(dQ, [half + half.T for half in halves], own_lag + seen @ self._times(D, dQ).T), reply
+            RdH = own_lag + seen @ self._times(D, dQ).T
+            return MatrixMove(dQ, [half + half.T for half in halves], RdH, system.steps), reply
 
         return solve
 
@@ -114,7 +120,9 @@ class MatrixEstimate:
         V = [V @ L for V, L in zip(self.V, factors, strict=True)]
         Z = [L.T @ (Z + step * dZ) @ L for Z, dZ, L in zip(self.Z, move.dZ, factors, strict=True)]
         H = self.weights.moved(move.RdH, step)
-        return MatrixEstimate(self.parts, V, [(matrix + matrix.T) / 2 for matrix in Z], H)
+        return MatrixEstimate(
+            self.parts, V, [(matrix + matrix.T) / 2 for matrix in Z], H, self.hard or move.steps > _HARD
+        )
 
     def bracket(self, limits: Limits) -> tuple[Lower, Upper]:
         H = self.weights.H

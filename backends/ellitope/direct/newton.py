@@ -19,7 +19,7 @@ from infsup.backends.ellitope.direct.dense import cholesky_solve, common_basis, 
 from infsup.backends.ellitope.direct.limits import Reply
 from infsup.backends.ellitope.direct.schur import Pencil
 
-_MOST_STEPS = 400
+_MOST_STEPS = {"float32": 200, "float64": 2000}
 
 
 class Accuracy(NamedTuple):
@@ -58,7 +58,7 @@ class NewtonSystem:
     """Matrices are taken in the frames' bases and laid end to end. Each solve starts from the last one's result."""
 
     def __init__(self, frames: Sequence[Frame], D: Array, seen: Array, compliance: Array) -> None:
-        self.frames, self.compliance = frames, compliance
+        self.frames, self.compliance, self.steps = frames, compliance, 0
         D, seen = (_joined([M[:, frame.columns] @ frame.basis for frame in frames], axis=1) for M in (D, seen))
         self.X, self.Y = D.T @ D, seen.T @ seen
         self.halved_Z = [frame.basis.T @ frame.Z @ frame.basis / 2 for frame in frames]
@@ -103,7 +103,8 @@ class NewtonSystem:
         residual -= self._apply(E)
 
         along, lead, combined, previous = np.zeros_like(E), np.zeros_like(change), np.zeros_like(E), np.inf
-        for left in reversed(range(_MOST_STEPS)):
+        for left in reversed(range(_MOST_STEPS[kernel.dtype.name])):
+            self.steps += 1
             change = self._project(residual, 0.0)
             explained = self._combine(change)
             rest = residual - explained

@@ -73,7 +73,7 @@ def opening(limits: Limits, estimate: Estimate[Move], excess: float) -> tuple[fl
     Multipliers far too small for the bias would allow only tiny steps.
     """
     unit = limits.scalars @ limits.t
-    cost = max(2 * estimate.risk, 0.4 * excess * unit)
+    cost = max(2 * estimate.risk, 0.7 * excess * unit)
     if not 0 < cost < np.inf:
         raise np.linalg.LinAlgError("the first prior has no finite risk")
     return cost / (estimate.degree + limits.degree), limits.loaded(estimate.traces, cost / unit)
@@ -101,7 +101,7 @@ def follow(estimate: Estimate[Move], limits: Limits, settings: Settings, started
         else:
             try:
                 # Centrality is lost if mu runs far ahead of the bracket.
-                floor = 0.05 * max(record.gap, record.width) * estimate.risk
+                floor = 0.3 * max(record.gap, record.latest) * estimate.risk
                 estimate, limits = _iterate(estimate, limits, duality, min(floor, 0.5 * duality))
                 iteration += 1
             except np.linalg.LinAlgError:
@@ -138,7 +138,7 @@ class _Record:
     """The best bounds so far. Those from a point that still misses a conic budget are kept only as a last resort."""
 
     def __init__(self, gap: float) -> None:
-        self.gap, self.stalls, self.feasible = gap, 0, False
+        self.gap, self.stalls, self.feasible, self.latest = gap, 0, False, 0.0
         self.best: tuple[Lower, Upper] | None = None
 
     @property
@@ -151,6 +151,7 @@ class _Record:
 
     def note(self, estimate: Estimate[Move], limits: Limits) -> None:
         (lower, upper), before = estimate.bracket(limits), self.width or np.inf
+        self.latest = 1 - lower.value / upper.value
         feasible = limits.infeasibility() <= max(0.01 * self.gap, 1e-10)
         if self.best is None or not self.feasible:
             self.best, self.feasible = (lower, upper), feasible

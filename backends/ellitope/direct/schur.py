@@ -128,8 +128,8 @@ class _Rows:
         stack, plain = self.stack, self.stack.groups.size
         for i, block in enumerate(stack.blocks):
             width = (block.rows.stop - block.rows.start) // block.height
-            first, second = (gram[:plain, block.rows].reshape(plain, block.height, width) for gram in (left, right))
-            part = stack.by_group(_packed(first @ second.swapaxes(1, 2)))
+            mixed = [gram[:plain, block.rows].reshape(plain, block.height, width) for gram in (left, right)]
+            part = stack.by_group(_packed(mixed[0] @ mixed[1].swapaxes(1, 2)))
             complement[: stack.count, block.entries] += part
             complement[block.entries, : stack.count] += part.T
             for other in stack.blocks[: i + 1]:

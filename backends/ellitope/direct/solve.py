@@ -82,7 +82,7 @@ def _round_basis(forms: Forms, multipliers: Multipliers) -> Array:
     """The coordinates where S is the identity, for multipliers whose matrices are multiples of the identity."""
     rows = [np.sqrt(multipliers.scalars[forms.groups, None]) * dense(forms.rows)]
     rows += [np.sqrt(M[0, 0]) * dense(b.entries) for b, M in zip(forms.blocks, multipliers.matrices, strict=True)]
-    R = np.linalg.qr(np.vstack(rows), mode="r")
+    R = np.asarray(np.linalg.qr(np.vstack(rows), mode="r"))
     if len(R) < forms.dimension or not (np.isfinite(R).all() and R.diagonal().all()):
         raise np.linalg.LinAlgError("the set is unbounded")
     return solve_upper(R, np.eye(len(R)))
