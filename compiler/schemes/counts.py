@@ -19,7 +19,7 @@ from infsup.backends.conic import Array, Cones, Kind
 from infsup.backends.linear import Linear
 from infsup.backends.protocol import Outcome
 from infsup.compiler.schemes.exponential import CONES, exp_minus_one
-from infsup.compiler.schemes.family import Curvature, Family, Moment, Scaling, Separation, rounded_sum
+from infsup.compiler.schemes.family import Family, Moment, Scaling, Separation, rounded_sum
 from infsup.model.affine import Affine
 
 _LOPSIDED = 1e-5  # a ratio of rates past which multipliers no longer give its logarithm
@@ -50,11 +50,14 @@ class Counted(Family, ABC):
     def cones(self) -> tuple[Cones, ...]:
         return (Cones(Kind.SECOND_ORDER, 3, CONES * self.size),)
 
+    def best_weights(self, first: Array, second: Array) -> Array:
+        least = np.maximum(np.minimum(first, second), 0.0) + 1e-100 * np.abs(first - second) + _TINY
+        return np.asarray(np.sign(first - second) * np.log1p(np.abs(first - second) / least) / 2)
+
     def sharpened(self, weights: Array, first: Array, second: Array, cap: float) -> Array:
         first, second = np.maximum(first, 0.0), np.maximum(second, 0.0)
         is_lopsided = np.minimum(first, second) < _LOPSIDED * np.maximum(first, second)
-        exact = (np.log(first + _TINY) - np.log(second + _TINY)) / 2
-        return np.clip(np.where(is_lopsided, exact, weights), -cap, cap)
+        return np.clip(np.where(is_lopsided, self.best_weights(first, second), weights), -cap, cap)
 
     def _distances(
         self, program: ProgramBuilder, first: Linear, second: Linear, scaling: Scaling
@@ -78,10 +81,10 @@ def _distances(first: Array, second: Array) -> Array:
     return np.asarray(np.square((first - second) / (np.sqrt(first) + np.sqrt(second) + _TINY)) / 2)
 
 
-def _curvature(first: Array, second: Array, prices: Array) -> Curvature:
+def _factors(first: Array, second: Array, moves: Array, other_moves: Array, prices: Array) -> Array:
+    """Of the Hessian of the terms of H, each times its price."""
     root = np.sqrt(prices * np.sqrt(first * second)) / 2
-    weights = np.sign(first - second) * np.log1p(np.abs(first - second) / np.minimum(first, second)) / 2
-    return Curvature(weights, root / first, root / second)
+    return np.concatenate([moves * (root / first)[..., None], other_moves * (-root / second)[..., None]], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +108,8 @@ class PoissonFamily(Counted):
         distances, weights = self._distances(program, first, second, scaling)
         return Separation(self.draws @ distances, weights)
 
-    def curvature(self, first: Array, second: Array) -> Curvature:
-        return _curvature(first, second, self.draws)
+    def hessian_factors(self, first: Array, second: Array, moves: Array, other_moves: Array) -> Array:
+        return _factors(first, second, moves, other_moves, self.draws)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +127,7 @@ class DiscreteFamily(Counted):
         return np.repeat(np.arange(self.frees), self.size // max(self.frees, 1))
 
     def _by_row(self, values: Array) -> Array:
-        return values.reshape(*values.shape[:-1], self.frees, -1)
+        return values.reshape(*values.shape[:-1], self.frees, self.size // self.frees)
 
     def on_features(self, weights: Array) -> tuple[Array, Array | float]:
         if not self.is_binary:
@@ -165,8 +168,9 @@ class DiscreteFamily(Counted):
         program.nonnegative((-exp_minus_one(program, -logs, Linear.of(1.0), units) - lost) / units)
         return Separation(self.draws @ logs, weights)
 
-    def curvature(self, first: Array, second: Array) -> Curvature:
+    def hessian_factors(self, first: Array, second: Array, moves: Array, other_moves: Array) -> Array:
         shared = self._by_row(np.sqrt(first * second)).sum(axis=-1)[..., self._owners]
-        plain = _curvature(first, second, self.exposures / shared)
-        root = np.sqrt(self.exposures) / (2 * shared)
-        return plain._replace(rows=self.frees, mixed=(root * np.expm1(-plain.weights), root * np.expm1(plain.weights)))
+        weights, root = self.best_weights(first, second), np.sqrt(self.exposures) / (2 * shared)
+        slopes = [each * (root * np.expm1(sign * weights))[..., None] for each, sign in ((moves, -1), (other_moves, 1))]
+        logs = self._by_row(np.concatenate(slopes, axis=-1).mT).sum(axis=-1).mT
+        return np.concatenate([_factors(first, second, moves, other_moves, self.exposures / shared), logs], axis=-2)

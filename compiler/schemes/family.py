@@ -121,27 +121,20 @@ class Family(ABC):
         program.rotated(cost, 1.0, (first - second) * (scaling.sensitivities / scaling.level))
         return Separation(cost * (scaling.level / 8))
 
-    def curvature(self, first: Array, second: Array) -> Curvature:
-        """Only a simple family has one."""
+    def best_weights(self, first: Array, second: Array) -> Array:
+        """Of half the log-likelihood ratio of two members of a simple family."""
+        raise NotImplementedError
+
+    def hessian_factors(self, first: Array, second: Array, moves: Array, other_moves: Array) -> Array:
+        """For a simple family, F such that F'F is the Hessian of minus the log-affinity.
+
+        The variables move the first member by the columns of `moves`, and then the second by those of `other_moves`.
+        """
         raise NotImplementedError
 
     def sharpened(self, weights: Array, first: Array, second: Array, cap: float) -> Array:
         """The weights, mended where these two members are so far apart that multipliers lose them."""
         return weights
-
-
-class Curvature(NamedTuple):
-    """The best weights for two members, and the Hessian of minus their log-affinity.
-
-    It is the sum over the parameters of `(first * d mu - second * d nu)^2`, and over the `rows`, where there are any,
-    of the squared sum of `mixed[0] * d mu + mixed[1] * d nu` in each.
-    """
-
-    weights: Array
-    first: Array
-    second: Array
-    rows: int = 0
-    mixed: tuple[Array, Array] | None = None
 
 
 def rounded_sum(terms: Array) -> Array:

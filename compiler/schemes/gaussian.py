@@ -15,12 +15,12 @@ import scipy.sparse as sp
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Cones, Kind
 from infsup.backends.linear import Linear, stack, symmetric_blocks
-from infsup.compiler.schemes.family import Curvature, Family, Moment, Scaling, Separation, rounded_sum
+from infsup.compiler.schemes.family import Family, Moment, Scaling, Separation, rounded_sum
 from infsup.compiler.schemes.whitening import whitening_maps
 from infsup.model.affine import Affine
 from infsup.model.operators import Matrix, dense
 
-_SAME = 1e-9  # noiseless values this close, for their size, are equal as far as a solver can make them
+_SAME = 1e-13  # noiseless values this close, for their size, differ by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +83,11 @@ class KnownNoise(GaussianFamily):
             program.zero(difference[self.noisy :])
         return Separation(cost * scaling.level, lambda outcome: -outcome.dual(rows)[2:] * scaling.units / 2**0.5)
 
-    def curvature(self, first: Array, second: Array) -> Curvature:
-        root = np.broadcast_to(np.sqrt(self.draws) / 2, first.shape)
-        return Curvature((first - second) / 2, root, root)
+    def best_weights(self, first: Array, second: Array) -> Array:
+        return np.asarray((first - second) / 2)
+
+    def hessian_factors(self, first: Array, second: Array, moves: Array, other_moves: Array) -> Array:
+        return np.asarray(np.concatenate([moves, -other_moves], axis=-1) * (np.sqrt(self.draws) / 2)[:, None])
 
 
 def _noiseless(first: Array, second: Array) -> Array:
@@ -139,14 +141,21 @@ class UnknownNoise(GaussianFamily):
         return np.asarray(self.draws * normal_affinities(*members[0], *members[1], self.is_subgaussian))
 
 
+def common_axes(noise: Array, other_noise: Array) -> Array:
+    """Rows along which two covariances are both diagonal, and sum to 1 or to 0."""
+    total = noise + other_noise
+    if not any(np.triu(each, 1).any() for each in (noise, other_noise)):
+        return np.diag(1 / np.sqrt(np.where(np.diag(total) > 0, np.diag(total), 1.0)))
+    white, exact = map(dense, whitening_maps(total))
+    return np.vstack([np.linalg.eigh(white @ noise @ white.T)[1].T @ white, exact])
+
+
 def normal_affinities(mean: Array, noise: Array, other_mean: Array, other_noise: Array, may_shrink: bool) -> Array:
     """Shares of the log-affinity, one an entry. With `may_shrink`, a member with less noise may stand in for either."""
     if noise.ndim == 2:
-        white, exact = map(dense, whitening_maps(noise + other_noise))
-        shares, turn = np.linalg.eigh(white @ noise @ white.T)
-        axes, silent = np.vstack([turn.T @ white, exact]), np.zeros(len(exact))
+        axes = common_axes(noise, other_noise)
         mean, other_mean = axes @ mean, axes @ other_mean
-        noise, other_noise = np.concatenate([shares, silent]), np.concatenate([1 - shares, silent])
+        noise, other_noise = (np.einsum("ij,ij->i", axes @ each, axes) for each in (noise, other_noise))
     noise, other_noise = np.maximum(noise, 0.0), np.maximum(other_noise, 0.0)
     total, squares = noise + other_noise, np.square(mean - other_mean)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -104,6 +104,11 @@ class Product:
     def is_normal(self) -> bool:
         return all(family.is_normal for family in self.families)
 
+    def with_draws_times(self, factors: Array) -> Product:
+        """With one factor for each observed entry."""
+        entries = zip(self.families, _places([family.draws.size for family in self.families]), strict=True)
+        return Product(tuple(replace(family, draws=family.draws * factors[place]) for family, place in entries))
+
     def cones(self) -> tuple[Cones, ...]:
         return tuple(run for family in self.families for run in family.cones())
 
@@ -159,6 +164,17 @@ class Product:
             return np.concatenate([each.weights(outcome) for each in found if each.weights])
 
         return Separation(stack(*(each.cost for each in found)).sum(), weights if self.is_simple else None)
+
+    def best_weights(self, first: Array, second: Array) -> Array:
+        found = [family.best_weights(first[..., rows], second[..., rows]) for family, _, rows, _ in self.parts]
+        return np.concatenate(found, axis=-1)
+
+    def hessian_factors(self, first: Array, second: Array, moves: Array, other_moves: Array) -> Array:
+        found = [
+            family.hessian_factors(first[..., rows], second[..., rows], moves[..., rows, :], other_moves[..., rows, :])
+            for family, _, rows, _ in self.parts
+        ]
+        return np.concatenate(found, axis=-2)
 
     def sharpened(self, weights: Array, first: Array, second: Array, cap: float) -> Array:
         found = [family.sharpened(weights[own], first[rows], second[rows], cap) for family, own, rows, _ in self.parts]

@@ -32,6 +32,10 @@ class Region:
     product: Product
     image: Image
 
+    @staticmethod
+    def of(product: Product, view: ConicSet) -> Region:
+        return Region(product, Image.of(view, product.parameters))
+
     @property
     def view(self) -> ConicSet:
         return self.image.view
@@ -45,6 +49,14 @@ class Region:
 
     def point(self, v: Array) -> Point:
         return self.view.point(v)
+
+    def meeting(self, other: Region, expressions: Sequence[Affine] = ()) -> tuple[Region, Array] | None:
+        """The part that lies in both, and a point of it, if there is one."""
+        signals = [Affine.over(variable) for variable in self.view.space.places if variable.role == "signal"]
+        asked = [*signals, self.product.parameters, *expressions]
+        view = conic_set(self.view.piece + other.view.piece, asked, self.product.whitened)
+        v = view.system.pulled_inside(view.system.inside) if view else None
+        return None if view is None or v is None else (Region.of(self.product, view), v)
 
     @cached_property
     def spread(self) -> Array:

@@ -45,11 +45,11 @@ class Worst:
     free: Linear
     sign: float
     level: float
-    plus: Array | None
+    plus: Linear
 
     def side(self, outcome: Outcome) -> Side:
         multipliers = self.window.multipliers(outcome[self.support.multipliers]) * self.level
-        return Side(self.window.region, self.sign, outcome[self.free], multipliers, self.plus)
+        return Side(self.window.region, self.sign, outcome[self.free], multipliers, outcome[self.plus])
 
     def hardest(self, outcome: Outcome, weight: float = 1.0) -> Array | None:
         """A point `v` of the region that attains it, where `value` counts `weight` times in the objective."""
@@ -63,17 +63,22 @@ def worst(
     weights: Linear,
     scaling: Scaling,
     scale: Operand = 1.0,
-    plus: Array | None = None,
+    plus: Linear | Array | None = None,
     anchor: Array | None = None,
 ) -> Worst:
-    """At `sign * weights`, which are near `scaling.units`. `anchor` is a guess at the hardest point."""
+    """At `sign * weights`, which are near `scaling.units`. `anchor` is a guess at the hardest point.
+
+    Where `plus` holds variables, they should be near 1.
+    """
     window = Window.of(region, scaling, anchor)
     moment = region.product.bound(program, weights * sign, scale, scaling)
-    further = _further(region, moment.v.size, plus)
+    further = np.ones(plus.size) if isinstance(plus, Linear) else _further(region, moment.v.size, plus)
+    relative = plus if isinstance(plus, Linear) else Linear.of(np.ones(further.size))
     sizes = np.concatenate([scaling.sensitivities, further]) / scaling.level
     image = Image(window.image.view, sp.diags_array(sizes) @ window.image.matrix, sizes * window.image.origin)
-    support = image.support(program, stack(moment.v / scaling.sensitivities, np.ones(further.size)))
-    return Worst(support.bound + moment.c / scaling.level, window, support, moment.free, sign, scaling.level, plus)
+    support = image.support(program, stack(moment.v / scaling.sensitivities, relative))
+    value = support.bound + moment.c / scaling.level
+    return Worst(value, window, support, moment.free, sign, scaling.level, relative * further)
 
 
 def prove(weights: Array, sides: Sequence[Side], scaling: Scaling, scale: float = 1.0) -> tuple[Array, list[Proved]]:

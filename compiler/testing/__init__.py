@@ -1,1 +1,5 @@
 """Hypothesis tests."""
+
+from infsup.compiler.testing.planning import plans
+
+__all__ = ["plans"]

@@ -27,6 +27,7 @@ _ROUNDS = 7
 _LOG_RATIOS = (20.0, 10.0)  # caps on the weight of a count that is impossible under one side
 _WIDEST = 1e3  # units that a weight may reach in one round
 _CERTAIN = -1e4  # a log-risk that stands for perfect separation
+_AGREEING = 1e-9
 _NEGLIGIBLE = 1e-7  # of the level: a solver cannot tell a smaller log-risk from none
 
 
@@ -37,7 +38,7 @@ class Pair:
     coefficients: Array
     offset: float
     log_risk: float
-    points: tuple[Array, Array]  # the first entries of each region's `v`, at least those of the signals
+    points: tuple[Array, Array]  # each region's `v`
     affinity: float  # of those points, in logs: no detector of any kind has a lower log-risk
     floor: float  # the design program's dual bound
     claim: float = np.nan  # the solver's own
@@ -67,7 +68,12 @@ def balance(first: Array | float, second: Array | float) -> tuple[Array, Array]:
 
 def affinity(first: Region, v: Array, second: Region, other_v: Array) -> float:
     """The log-affinity of two points of two regions."""
-    shares = first.product.affinities(first.parameters(v), second.parameters(other_v), second.product)
+    values, other_values = first.parameters(v), second.parameters(other_v)
+    if not first.product.is_simple:
+        # Noiseless values must agree, and a solver makes them agree only so far.
+        spread = np.minimum(first.spread[: values.size], second.spread[: values.size])
+        other_values = np.where(np.abs(values - other_values) <= _AGREEING * spread, values, other_values)
+    shares = first.product.affinities(values, other_values, second.product)
     return float(np.nan_to_num(shares.sum(), nan=-np.inf, neginf=-np.inf))
 
 
@@ -78,11 +84,11 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
     best = Pair(
         first.product.on_features(np.zeros(first.product.size))[0], 0.0, 0.0, (points[0], points[1]), shared, shared
     )
-    level = -shared if np.isfinite(shared) else 1.0
+    level = -shared if -np.inf < shared < 0 else 1.0
     propose = _by_affinity if first.product.is_simple else _by_moments
     is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
     for attempt in range(_ROUNDS):
-        if best.log_risk == 0 and (best.affinity == 0 or _coincide(regions, best.points)):
+        if best.log_risk == 0 and _coincide(regions, best):
             return replace(best, affinity=0.0, floor=0.0)
         scaling = scaling_at(list(zip(regions, points, strict=True)), level)
         try:
@@ -102,6 +108,9 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
         best = replace(best, floor=max(best.affinity, min(proposal.claim, 0.0)) if is_dual_bound else best.affinity)
         if is_resolved or not proposal.is_solved:
             best = _improved(best, proposal, scaling, first, solve.settings)
+        if best.log_risk < 1.001 * best.affinity:
+            # The proof shows that these points were taken to agree where they do not.
+            best = replace(best, affinity=-np.inf, floor=-np.inf)
         is_scaled = proposal.claim < -1e-3 * level or first.product.is_simple
         if is_scaled and best.log_risk < 0 and is_tight(best.log_risk, best.floor, solve.settings):
             break
@@ -115,15 +124,16 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
     return best
 
 
-def _coincide(regions: tuple[Region, Region], points: tuple[Array, Array]) -> bool:
+def _coincide(regions: tuple[Region, Region], pair: Pair) -> bool:
     """Whether the two points' parameters differ by no more than rounding."""
+    points = pair.points
     values = [region.parameters(v) for region, v in zip(regions, points, strict=True)]
     terms = sum(
         np.abs(region.image.origin) + abs(region.image.matrix) @ np.abs(v) + 0.1 * region.spread
         for region, v in zip(regions, points, strict=True)
     )
     is_same = np.abs(values[0] - values[1]) <= 64 * EPSILON * np.asarray(terms)[: values[0].size]
-    return bool(is_same.all()) and regions[0].product.is_simple
+    return bool(is_same.all()) and (regions[0].product.is_simple or pair.affinity == 0)
 
 
 def _improved(best: Pair, proposal: _Proposal, scaling: Scaling, region: Region, settings: Settings) -> Pair:
@@ -156,7 +166,8 @@ def _by_affinity(windows: list[Window], scaling: Scaling, solve: Solve) -> _Prop
         read = separation.weights(outcome)
         first, second = (window.region.parameters(v) for window, v in zip(windows, points, strict=True))
         tried: list[Array] = []
-        for weights in (*(product.sharpened(read, first, second, cap) for cap in _LOG_RATIOS), read):
+        guesses = (read, product.best_weights(first, second))
+        for weights in (product.sharpened(guess, first, second, cap) for guess in guesses for cap in _LOG_RATIOS):
             if not any(np.array_equal(weights, other) for other in tried):
                 tried.append(weights)
                 yield (

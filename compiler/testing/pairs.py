@@ -1,6 +1,7 @@
 """Detectors for many pairs of regions."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from infsup.backends.conic import Array
+from infsup.compiler.schemes.regions import Region
 from infsup.compiler.solve import Solve
+from infsup.compiler.testing.direct import block_of, design_directly, pairs_a_job
 from infsup.compiler.testing.pair import Pair, design_pair
 from infsup.model.errors import ModelError, Span
 from infsup.model.limits import ARRAY_ENTRIES, HYPOTHESIS_PAIRS
@@ -70,21 +73,51 @@ def check_pair_count(pairs: int, coefficients: int, span: Span | None) -> None:
         raise ModelError(f"this needs {held}, and the limit is {ARRAY_ENTRIES:,} numbers", span, remedy)
 
 
+def rival_pairs(owners: Array, close: Collection[tuple[int, int]]) -> Array:
+    """The pairs of regions whose hypotheses differ and are not close. `owners` never decreases."""
+    starts = np.searchsorted(owners, np.arange(owners[-1] + 2))
+    is_rival = np.triu(np.ones((owners[-1] + 1,) * 2, bool), 1)
+    for first, second in close:
+        is_rival[first, second] = False
+    found = [np.zeros((0, 2), np.intp)]
+    for owner, rivals in enumerate(is_rival):
+        grid = np.meshgrid(np.arange(starts[owner], starts[owner + 1]), np.flatnonzero(rivals[owners]), indexing="ij")
+        found.append(np.stack(grid, axis=-1).reshape(-1, 2))
+    return np.concatenate(found)
+
+
 def design_pairs(
     regions: Sequence[Any], places: Array, solve: Solve, design: Callable[[Any, Any, Solve], Pair] = design_pair
 ) -> Pairs:
     """`places` has two positions in `regions` in each row."""
-    jobs = [
-        [(regions[first], regions[second]) for first, second in places[start : start + _PAIRS_A_JOB]]
-        for start in range(0, len(places), _PAIRS_A_JOB)
-    ]
-    inner = solve if len(places) == 1 else solve.detached()
-    if len(jobs) == 1:
-        return Pairs.of(places, _designed(design, inner, jobs[0]))
-    found = solve.each("pairwise detectors", partial(_designed, design, inner), jobs)
-    return Pairs.of(places, [pair for job in found for pair in job])
+    found = _directly(regions, places, solve) if solve.is_structured and design is design_pair else {}
+    rest = [row for row in range(len(places)) if row not in found]
+    sides = [(regions[places[row, 0]], regions[places[row, 1]]) for row in rest]
+    if len(rest) == 1:
+        found[rest[0]] = design(*sides[0], solve)
+    elif rest:
+        size = min(_PAIRS_A_JOB, -(-len(rest) // _PAIRS_A_JOB))
+        jobs = [sides[start : start + size] for start in range(0, len(rest), size)]
+        done = solve.each("pairwise detectors", partial(_designed, design, solve.detached()), jobs)
+        found.update(zip(rest, itertools.chain(*done), strict=True))
+    return Pairs.of(places, [found[row] for row in range(len(places))])
 
 
 def _designed(design: Callable[[Any, Any, Solve], Pair], solve: Solve, job: list[tuple[Any, Any]]) -> list[Pair]:
     with np.errstate(all="ignore"):
         return [design(first, second, solve) for first, second in job]
+
+
+def _directly(regions: Sequence[Region], places: Array, solve: Solve) -> dict[int, Pair]:
+    """The pairs that the direct method settles, by row."""
+    blocks = {index: block for index, region in enumerate(regions) if (block := block_of(region))}
+    rows = np.flatnonzero(np.isin(places, list(blocks)).all(axis=1))
+    if not rows.size:
+        return {}
+    size, jobs = min(map(pairs_a_job, blocks.values())), []
+    for start in range(0, rows.size, size):
+        used, local = np.unique(places[rows[start : start + size]], return_inverse=True)
+        jobs.append(([blocks[index] for index in used], local.reshape(-1, 2)))
+    work = partial(design_directly, regions[0].product, solve.detached().settings)
+    done = itertools.chain(*solve.each("pairwise detectors", work, jobs))
+    return {row: pair for row, pair in zip(rows.tolist(), done, strict=True) if pair}
