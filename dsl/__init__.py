@@ -1,6 +1,6 @@
 """The language: from a model's text to a checked `Problem`."""
 
-from infsup.dsl.front import Definition, Outline, check, evaluate, outline
+from infsup.dsl.front import Definition, Outline, check, evaluate, evaluate_in, outline
 from infsup.dsl.library.catalogue import BUILTINS, CONSTANTS
 from infsup.dsl.parser import KEYWORDS, RESERVED
 from infsup.dsl.targets import OPTIONS
@@ -15,5 +15,6 @@ __all__ = [
     "Outline",
     "check",
     "evaluate",
+    "evaluate_in",
     "outline",
 ]

@@ -45,6 +45,27 @@ def evaluate(source: Source, read: Callable[..., object] | None = None, seed: in
         return _plain(Evaluator(Inputs(read, seed)).term(node, {}))
 
 
+def evaluate_in(
+    model: Source,
+    expressions: Mapping[str, Source],
+    params: Mapping[str, object] = _NO_PARAMS,
+    read: Callable[..., object] | None = None,
+    seed: int = 0,
+    overridden: Collection[str] = (),
+) -> dict[str, Any]:
+    """The same for expressions that may use the names of a model that has been checked."""
+    inputs = Inputs(read, seed)
+    checker = Checker(model, params, inputs, overridden)
+    checker.run()
+    values = {}
+    for name, source in expressions.items():
+        node = parse_expression(source)
+        inputs.begin(name, "outside")
+        with guarded(node.span):
+            values[name] = _plain(Evaluator(inputs, checker.names, {}, model.text.count("\n") + 2).term(node, {}))
+    return values
+
+
 def _plain(term: Term) -> Any:
     if isinstance(term.value, str | Table | Counts):
         return term.value

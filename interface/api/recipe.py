@@ -30,6 +30,16 @@ class Recipe:
         problem = check(self.source, params, self.read if self.folder else None, self.seed, overridden=self.data)
         return with_data(problem, self.data)
 
+    def constants(self, expressions: Mapping[str, Source]) -> dict[str, Any]:
+        """The values of expressions that may use the model's own names. Their files are found from where we run."""
+        from infsup.dsl import evaluate_in
+
+        def read(path: str, **options: Any) -> Any:
+            is_models_own = self.folder and (self.folder / path, repr(options)) in self.loaded
+            return self.read(path, **options) if is_models_own else read_file(Path(path), **options)
+
+        return evaluate_in(self.source, expressions, self.params, read, self.seed, self.data) if expressions else {}
+
     def inputs(self) -> list[object]:
         """The model's own path, and everything else that it has read or was given as data."""
         return [Path(self.source.name), *(path for path, _ in self.loaded), *self.data.values()]

@@ -163,10 +163,11 @@ def simulate(
     """Set each target's risk on simulated data beside the proved one."""
     from infsup.api.simulate import simulate as simulated
 
-    recipe, signals = options.recipe(**model), options.constants("--truth", truth, model["seed"])
+    recipe = options.recipe(**model)
+    problem, signals = recipe.problem(), recipe.constants(options.expressions("--truth", truth))
     with Display() as display:
         request = Request(backend, settings(progress=display), mapper=Workers(jobs, scheduler))
-        solution = simulated(recipe, recipe.problem(), request, targets, trials, recipe.seed, signals)
+        solution = simulated(recipe, problem, request, targets, trials, recipe.seed, signals)
     printing.print_solution(solution, as_json)
     solution.checked()
 

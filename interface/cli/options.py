@@ -45,8 +45,7 @@ workers = _together(
 
 
 def recipe(path: Path, params: Iterable[str], data: Iterable[str], seed: int) -> Recipe:
-    given = {name: Source(f"--set {name}", text) for name, text in assignments("--set", params).items()}
-    return Recipe(read_source(path), given, path.absolute().parent, seed, observed(data, seed))
+    return Recipe(read_source(path), expressions("--set", params), path.absolute().parent, seed, observed(data, seed))
 
 
 def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
@@ -59,6 +58,10 @@ def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
             raise ModelError(f"`{option}` gives `{name}` twice")
         found[name] = value
     return found
+
+
+def expressions(option: str, texts: Iterable[str]) -> dict[str, Source]:
+    return {name: Source(f"{option} {name}", text) for name, text in assignments(option, texts).items()}
 
 
 def constants(option: str, texts: Iterable[str], seed: int) -> dict[str, Any]:

@@ -96,3 +96,8 @@ def test_the_seed_decides(command):
     runs = [command("simulate", "m.inf", "--trials", "50", "--seed", seed, "--json") for seed in "112"]
     first, again, other = (run["targets"]["whole"]["empirical"] for run in runs)
     assert first == again != other
+
+
+def test_a_truth_may_use_the_models_names(command):
+    arguments = ("--set", "sigma=3", "--truth", "x=bound * ones(3)", "--target", "whole", "--json")
+    assert command("simulate", "m.inf", *arguments)["targets"]["whole"]["empirical"] == approx(13.5**0.5, rel=0.02)
