@@ -50,7 +50,7 @@ def sparse_bound(scene: Scene, piece: int, measure: Measure) -> list[Bound]:
             for blocks in np.unique(np.geomspace(1, max(signs * count // 4, 1), 14).round().astype(int)):
                 used = count // blocks * blocks
                 gain = gains[:count].sum() / used * spread
-                if usable.min() > 0 and gain < np.inf:
+                if usable.min() > best[0] * math.sqrt(blocks) and gain < np.inf:
                     longest = min(usable.min() / blocks, math.sqrt(2 * math.log(2 * count) / max(gain, 1e-300)) * 8)
                     spikes = longest * 0.9 ** np.arange(50)
                     information = noisy / 2 * np.log1p(blocks * gain * spikes**2 / max(noisy, 1))

@@ -18,10 +18,11 @@ from infsup.compiler.sets.symmetry import is_centred
 from infsup.compiler.solve import precise
 from infsup.model.operators import Array, Matrix, dense
 
-_LARGEST = 4200  # unknowns, since the search holds dense square matrices
+_LARGEST = 2500  # unknowns, since the search holds dense square matrices
 _STAGES = (Stage(8, 0.6), Stage(24, 0.15), Stage(80, 0.03))
 _EVALUATIONS = 40  # in each stage, unless that would pass the work below
-_WORK = 60  # in each stage, as products of square matrices
+_WORK = 160  # in each stage, as products of square matrices
+_SMALL = 200  # unknowns; below this, the work is reckoned as if there were this many
 _KEPT_RISK = 0.95  # the share of a prior's Bayes risk that its leading directions must hold
 _MOST_PRECISE = 1e4  # where an edge along a free direction starts
 _CENTRING_SECONDS = 1.0
@@ -68,9 +69,15 @@ class Search:
         found = [single, best, self._climbed(ascent, best.edges, best.centre, _STAGES[1:])]
         return [*found, self._climbed(ascent, single.edges, single.centre, _STAGES[2:])]
 
+    def even_box(self) -> float:
+        """What equal edges along the axes would prove without any observation: a cheap sign of the set's shape."""
+        V, centre = np.eye(self.room.basis.shape[1]), self.room.system.inside
+        centre = self.room.best_centre(V, centre) if self.may_move else centre
+        return float(np.linalg.norm(self.B @ V) / (self.room.gauge(V, centre) or 1e-100))
+
     def _climbed(self, ascent: Ascent, V: Array, centre: Array, stages: tuple[Stage, ...]) -> Fitted:
         side, edges = V.shape
-        share = edges / side * (1 + (edges / side) ** 2) * (side / max(side, 200)) ** 2
+        share = edges / side * (1 + (edges / side) ** 2) * (side / max(side, _SMALL)) ** 2
         evaluations = min(_EVALUATIONS, int(_WORK / 8 / share))
         return self._fitted(ascent.improved(V, stages, evaluations) if evaluations > 4 else V, centre)
 
@@ -155,12 +162,16 @@ class Search:
             yield thin @ left
 
 
-def parallelotope_bounds(scene: Scene, piece: int, measure: Measure, prior: Prior | None) -> list[tuple[Bound, Array]]:
-    """Bounds, each with the change in the target between its hardest signals."""
+def parallelotope_bounds(
+    scene: Scene, piece: int, measure: Measure, prior: Prior | None, by_spikes: float
+) -> list[tuple[Bound, Array]]:
+    """Bounds, each with the change in the target between its hardest signals. `by_spikes` is Fano's bound."""
     image = scene.images[piece]
     if image.view.space.size > _LARGEST:
         return []
     search, found = Search(scene, piece, measure), []
+    if image.view.space.size > _SMALL and by_spikes and by_spikes > 4 * search.even_box():
+        return []  # a large set this pointed holds no useful parallelotope
     for fitted in search.run(prior):
         if fitted.bound.value > 0:
             corners = search.corners(fitted)

@@ -13,7 +13,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
-from infsup.backends.conic import Kind, blocks
+from infsup.backends.conic import Kind, blocks, unpack
 from infsup.compiler.sets.conic import ConicSet
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.system import TOUCHING, System
@@ -100,8 +100,15 @@ class Room:
     def gauge(self, V: Array, centre: Array) -> float:
         """Divided by this, the edges fit, whatever the rounding."""
         system = self.system
-        doubt = system.product.largest(abs(system.G) @ np.abs(self.basis @ V).sum(axis=1)) * system.product.widths
-        extents, depths = (self.extents(V)[0] + 4 * EPSILON * doubt)[self.roomy], self.depths(centre)[self.roomy]
+        moves, extents, first = self.basis @ V, self.extents(V)[0], 0
+        for run, rows in blocks(system.product.cones):
+            if run.kind is Kind.SEMIDEFINITE:  # a matrix's spectral norm is at most that of its entries' sizes
+                sizes = unpack(np.abs(system.G[rows] @ moves).sum(axis=1).reshape(run.copies, -1), run.side)
+                own = slice(first, first + run.copies)
+                extents[own] = np.minimum(extents[own], np.linalg.eigvalsh(sizes)[:, -1])
+            first += run.copies
+        doubt = system.product.largest(abs(system.G) @ np.abs(moves).sum(axis=1)) * system.product.widths
+        extents, depths = (extents + 4 * EPSILON * doubt)[self.roomy], self.depths(centre)[self.roomy]
         return float((extents / depths).max(initial=0.0)) if (depths > 0).all() else np.inf
 
     def smooth_gauge(self, V: Array, depths: Array, power: float, smoothing: float) -> tuple[float, Array]:

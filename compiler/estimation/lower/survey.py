@@ -79,8 +79,9 @@ def _bounds_in(pairs: Pairs, hints: Hints) -> list[Bound]:
         cubes: list[tuple[Bound, Array]] = []
         if not pairs.others:
             with _attempt():
-                cubes = parallelotope_bounds(scene, piece, measure, prior)
-            found += [bound for bound, _ in cubes] + sparse_bound(scene, piece, measure)
+                found += (spikes := sparse_bound(scene, piece, measure))
+                cubes = parallelotope_bounds(scene, piece, measure, prior, spikes[0].value if spikes else 0.0)
+            found += [bound for bound, _ in cubes]
         # On a centred set, a parallelotope of one edge is already the hardest pair.
         if not (cubes and measure.is_rmse and is_centred(scene.images[piece].view.system)):
             start = max(cubes, key=lambda cube: cube[0].value)[1] if cubes else _widest(scene, piece)
