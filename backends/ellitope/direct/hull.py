@@ -138,7 +138,11 @@ class HullPoint:
 
         def move(change: Array, felt: Array) -> HullMove:
             dw, dual_dw = (inverse @ (pull + root.T @ part) for part in (felt, change))
-            return HullMove(dw, Change(missing - hull.G @ dw, aim - pair.weighted(missing - hull.G @ dual_dw)))
+            dz = aim - pair.weighted(missing - hull.G @ dual_dw)
+            # W magnifies rounding, and the bound on the cost needs G'z = T'lambda to many digits.
+            error = hull.T.T @ (scalars + change) - hull.G.T @ (pair.y + dz)
+            dz += pair.weighted(hull.G @ (inverse @ (error @ inverse)))
+            return HullMove(dw, Change(missing - hull.G @ dw, dz))
 
         return root @ pull, move
 

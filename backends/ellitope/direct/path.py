@@ -135,34 +135,45 @@ def _iterate(estimate: Estimate[Move], limits: Limits, duality: float, floor: fl
 
 
 class _Record:
-    """The best bounds so far. Those from a point that still misses a conic budget are kept only as a last resort."""
+    """The best bounds so far. Those from a point that misses a conic budget are kept only for want of better."""
 
     def __init__(self, gap: float) -> None:
-        self.gap, self.stalls, self.feasible, self.latest = gap, 0, False, 0.0
+        self.gap, self.stalls, self.latest = gap, 0, 0.0
         self.best: tuple[Lower, Upper] | None = None
+        self.miss = np.inf  # the infeasibility of `best`, or zero if that is negligible
 
     @property
     def width(self) -> float:
-        """The bracket's relative width, or zero while there is none."""
-        return max(1 - self.best[0].value / self.best[1].value, 0.0) if self.best else 0.0
+        """The best bracket's relative width, or zero while there is none."""
+        return max(_width(*self.best), 0.0) if self.best else 0.0
 
     def is_narrow(self) -> bool:
-        return self.best is not None and self.feasible and self.width <= self.gap / (1 + self.gap)
+        return self.miss == 0 and self.width <= self.gap / (1 + self.gap)
 
     def note(self, estimate: Estimate[Move], limits: Limits) -> None:
-        (lower, upper), before = estimate.bracket(limits), self.width or np.inf
-        self.latest = 1 - lower.value / upper.value
-        feasible = limits.infeasibility() <= max(0.01 * self.gap, 1e-10)
-        if self.best is None or not self.feasible:
-            self.best, self.feasible = (lower, upper), feasible
-        elif feasible:
+        try:
+            lower, upper = estimate.bracket(limits)
+        except np.linalg.LinAlgError:
+            if self.best is None:
+                raise
+            self.stalls += 1
+            return
+        miss, before = limits.infeasibility(), self.width + self.miss
+        self.latest, miss = _width(lower, upper), 0.0 if miss <= max(0.02 * self.gap, 1e-9) else miss
+        if self.best is not None and miss == self.miss == 0:
             self.best = (
                 lower if lower.value > self.best[0].value else self.best[0],
                 upper if upper.value < self.best[1].value else self.best[1],
             )
-        self.stalls = 0 if self.width < 0.9 * before else self.stalls + 1
+        elif self.best is None or abs(self.latest) + miss < before:
+            self.best, self.miss = (lower, upper), miss
+        self.stalls = 0 if self.width + self.miss < 0.9 * before else self.stalls + 1
 
     def answer(self, status: Status, iterations: int) -> Answer:
         assert self.best is not None
         lower, upper = self.best
-        return Answer(status, upper.H, upper.multipliers, lower.priors, upper.value, iterations)
+        return Answer(status, upper.H, upper.multipliers, lower.priors, float(upper.value), iterations)
+
+
+def _width(lower: Lower, upper: Upper) -> float:
+    return 1 - lower.value / upper.value
