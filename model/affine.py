@@ -90,7 +90,8 @@ class Affine:
     def mapped(self, operator: Operator, shape: Shape, is_complex: bool = False) -> Affine:
         """The result of an operator on the real coordinates."""
         terms = {variable: compose(operator, inner) for variable, inner in self.terms.items()}
-        return Affine(shape, terms, operator.apply(self.constant), is_complex)
+        constant = operator.apply(self.constant) if self.constant.any() else np.zeros(operator.shape[0])
+        return Affine(shape, terms, constant, is_complex)
 
     def times(self, matrix: Matrix, shape: Shape | None = None) -> Affine:
         """A real or complex matrix times the flattened entries."""

@@ -90,6 +90,7 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
             if attempt == _RECENTRINGS or (depth > 0.01 and not b[is_equality].any()):
                 break
             move, error = system.inside, TOUCHING
+        error = max(error, 1e3 * EPSILON * np.abs(move).max(initial=0.0))
         centre = centre + units * move
         b, sizes = raw.b - G @ centre, np.abs(raw.b) + abs(G) @ np.abs(centre)
         b[np.abs(b) <= 2 * EPSILON * sizes] = 0.0
