@@ -14,8 +14,8 @@ import numpy as np
 
 from infsup.compiler.detection.prefixes import count_frames, prefix, stream_of
 from infsup.compiler.functionals.contrast import Comparison, Contrast, Start, design_contrast, level_for
-from infsup.compiler.functionals.pairs import budget_for, confusion
-from infsup.compiler.functionals.setting import Part
+from infsup.compiler.functionals.pairs import budget_for, confusion, is_hidden
+from infsup.compiler.functionals.parts import Part
 from infsup.compiler.plan import Plan
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Region, regions
@@ -25,6 +25,7 @@ from infsup.compiler.solve import Solve, precise
 from infsup.compiler.testing.pairs import check_pair_count
 from infsup.model.affine import Affine, concatenate
 from infsup.model.errors import ModelError, SolveError
+from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import FaultDetection, Hypothesis
 from infsup.runtime.detection.alarms import AlarmLimits, Scenario
@@ -141,7 +142,7 @@ def _designed(watch: _Watch, frames: int, solve: Solve) -> FaultRule:
 def _follow(watch: _Watch, solve: Solve, piece: Part) -> list[_Caught]:
     """From the last row back, since what cannot be seen by one row cannot by any earlier one."""
     found: list[_Caught] = []
-    starts: list[Start | None] = [None] * len(watch.nominal[0])
+    starts = [Start((piece.middle, low.inside)) for low in watch.nominal[0]]
     with np.errstate(all="ignore"):
         for step in reversed(range(len(watch.rows))):
             contrasts = []
@@ -154,19 +155,18 @@ def _follow(watch: _Watch, solve: Solve, piece: Part) -> list[_Caught]:
     return found
 
 
-def _contrast(comparison: Comparison, largest: float, solve: Solve, start: Start | None) -> Contrast | None:
+def _contrast(comparison: Comparison, largest: float, solve: Solve, start: Start) -> Contrast | None:
     try:
         contrast = design_contrast(comparison, solve, start)
     except SolveError:
-        found = confusion(comparison, comparison.level, Start((comparison.high.inside, comparison.low.inside)))
-        if found and found.distance == math.inf:
+        if math.isinf(largest) and is_hidden(comparison):
             return None
         raise
     assert contrast.hardest.scale
     return contrast if contrast.ceiling < largest - _AT_THE_CAP * contrast.hardest.scale else None
 
 
-def _by_shape(watch: _Watch, by_piece: np.ndarray) -> dict[str, list[float]]:
+def _by_shape(watch: _Watch, by_piece: Array) -> dict[str, list[float]]:
     shapes = np.array(watch.shapes)
     return {fault.name: by_piece[shapes == k].max(axis=0).tolist() for k, fault in enumerate(watch.target.faults)}
 
@@ -205,7 +205,9 @@ def _missed(watch: _Watch, piece: Part, step: int, caught: _Caught, budget: floa
     """The largest magnitude found that no rule can tell from a nominal signal."""
     distances = [-math.inf]
     for index, comparison in enumerate(watch.comparisons(piece, step)):
-        inside = Start((comparison.high.inside, comparison.low.inside))
+        if not caught.contrasts and math.isinf(piece.top) and is_hidden(comparison):
+            return math.inf
+        inside = Start((piece.middle, comparison.low.inside))
         if found := confusion(comparison, budget, caught.contrasts[index].hardest if caught.contrasts else inside):
             distances.append(found.distance)
     return max(distances)

@@ -13,7 +13,8 @@ import numpy as np
 
 from infsup.compiler.functionals.contrast import Comparison, Contrast, Start, design_contrast, fraction, level_for
 from infsup.compiler.functionals.given import certify_weights
-from infsup.compiler.functionals.setting import Part, Setting
+from infsup.compiler.functionals.parts import Part
+from infsup.compiler.functionals.setting import Setting
 from infsup.compiler.plan import Plan
 from infsup.compiler.schemes.gaussian import GaussianFamily
 from infsup.compiler.schemes.worst import program_size
@@ -46,11 +47,9 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
 
 
 def _designed(setting: Setting, method: str, solve: Solve) -> Estimator:
-    try:
-        designs = _pairs(setting, solve)
-    except SolveError:
-        _require_finite_risk(setting)
-        raise
+    # Noise that grows slowly beside large counts could pass for rounding, so this cannot wait for a failure.
+    _require_finite_risk(setting)
+    designs = _pairs(setting, solve)
     contrasts, count = [contrast for _, contrast in designs], len(setting.parts)
     length = max(0.0, *(contrast.ceiling for contrast in contrasts))
     dual = max(0.0, *(contrast.dual for contrast in contrasts))
@@ -86,7 +85,7 @@ def _pairs(setting: Setting, solve: Solve) -> list[tuple[Comparison, Contrast]]:
         return [_pair(level, -math.inf, solve, (parts[0], parts[0]))]
     own = solve.each("pieces", partial(_pair, level, -math.inf, solve.detached()), [(part, part) for part in parts])
     # Any negative length rules a distant piece out, and one of the usual size keeps its program well scaled.
-    middles = [fraction(part.region, part.region.inside)[0] for part in parts]
+    middles = [fraction(part.region, part.middle)[0] for part in parts]
     floor = -max(1e-3 * float(np.ptp(middles)), *(contrast.ceiling for _, contrast in own)) or -1.0
     mixed = list(itertools.permutations(parts, 2))
     others = iter(solve.each("pairs of pieces", partial(_pair, level, floor, solve.detached()), mixed))
@@ -97,7 +96,7 @@ def _pair(level: float, floor: float, solve: Solve, parts: tuple[Part, Part]) ->
     high, low = parts
     comparison = Comparison(high.region, low.region, (level, level), 1.0, floor, shares_scale=True)
     with np.errstate(all="ignore"):
-        contrast = design_contrast(comparison, solve)
+        contrast = design_contrast(comparison, solve, Start((high.middle, low.middle)))
         if (whole := high.top - low.bottom) > contrast.ceiling:
             return comparison, contrast
     nothing = np.zeros_like(contrast.coefficients)
@@ -142,7 +141,7 @@ def _bound_by_design(setting: Setting, comparison: Comparison, hardest: Start) -
 def _require_finite_risk(setting: Setting) -> None:
     problem, target, families = setting.problem, setting.target, setting.product.families
     means = [each.parameters.take(np.arange(each.size)) for each in families if isinstance(each, GaussianFamily)]
-    for view in (part.region.view for part in setting.parts if not part.region.view.system.is_bounded):
+    for view in (part.overview.view for part in setting.parts if not math.isfinite(part.top - part.bottom)):
         if direction := unseen_direction(view, setting.product.parameters, target.expression):
             raise unidentified(problem, direction, target.span)
         if direction := unseen_direction(view, concatenate(means), target.expression):

@@ -16,12 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from infsup.compiler.functionals.contrast import Comparison, Contrast, Start, design_contrast, level_for
-from infsup.compiler.functionals.setting import Part, Setting
+from infsup.compiler.functionals.parts import Part
+from infsup.compiler.functionals.setting import Setting
 from infsup.compiler.solve import Solve
 from infsup.model.errors import SolveError
 from infsup.runtime.intervals import Ladder
 
-STEPS = 5
+_STEPS = (3, 5, 7)  # of the bisection; more allow more rungs, and cost a few percent of the length each
+_SEARCH = 50  # rungs that may be tried and dropped again
+_MOST_FAILURES = 5
+_WORTH_MORE_STEPS = 1.05
 _EXCESS = 1.01  # how much longer than the longest rung's an interval between rungs may be
 _SHARES = (0.0, 0.2, 0.4, 0.55)  # of a rung's length, by which the search for a lower bound moves its cut
 _FINEST = 1e-8  # of the range, which is proved no more finely
@@ -39,33 +43,47 @@ class Builder:
     high: Part
     low: Part
     level: float
+    room: int
     longest: float
     rungs: list[Rung] = field(default_factory=list)
     useless: list[float] = field(default_factory=list)  # cuts whose ceiling is the top anyway
     designed: list[Rung] = field(default_factory=list)
     failures: list[SolveError] = field(default_factory=list)
 
-    def ladder(self) -> Ladder:
-        contrasts = [rung.contrast for rung in self.rungs]
-        features = self.high.region.product.on_features(np.zeros(self.high.region.product.size))[0].size
+    def ladder(self, without: Rung | None = None) -> Ladder:
+        rungs = [rung for rung in self.rungs if rung is not without]
+        product = self.high.region.product
+        features = product.on_features(np.zeros(product.size))[0].size
         return Ladder(
-            np.reshape([contrast.coefficients for contrast in contrasts], (len(contrasts), features)),
-            np.array([contrast.offset for contrast in contrasts]),
-            np.array([rung.comparison.cut for rung in self.rungs]),
-            np.maximum.accumulate([contrast.ceiling for contrast in contrasts]),
-            np.array([contrast.price for contrast in contrasts]),
+            np.reshape([contrast.coefficients for _, contrast in rungs], (len(rungs), features)),
+            np.array([contrast.offset for _, contrast in rungs]),
+            np.array([comparison.cut for comparison, _ in rungs]),
+            np.maximum.accumulate([contrast.ceiling for _, contrast in rungs]),
+            np.array([contrast.price for _, contrast in rungs]),
             self.low.bottom,
             self.high.top,
         )
 
+    @property
+    def length(self) -> float:
+        return float(self.ladder().lengths().max())
+
     def build(self, solve: Solve) -> None:
-        for _ in range(2**STEPS - 1):
+        for _ in range(_SEARCH + 2 * self.room):
             lengths = self.ladder().lengths()
             if lengths.max() <= _EXCESS * self.longest:
                 break
             self._add(self._next_cut(int(np.argmax(lengths))), solve)
-        if self.ladder().lengths().max() > self.high.top - self.low.bottom:
+            if len(self.rungs) > self.room and not self._drop_one():
+                break
+        if self.length > self.high.top - self.low.bottom:
             self.rungs.clear()
+
+    def _drop_one(self) -> bool:
+        """Drop the rung that is missed least, and say whether it could be spared."""
+        merged = [self.ladder(rung).lengths()[place] for place, rung in enumerate(self.rungs)]
+        del self.rungs[int(np.argmin(merged))]
+        return bool(min(merged) <= _EXCESS * self.longest)
 
     def _next_cut(self, place: int) -> float:
         top, bottom, cuts = self.high.top, self.low.bottom, [rung.comparison.cut for rung in self.rungs]
@@ -75,25 +93,28 @@ class Builder:
             return (bottom + top) / 2
         if place == 0:
             return bottom + min(self.longest / 200, (above - bottom) / 4)
-        if place < len(cuts):
-            return (below + above) / 2
-        # The last rung should be just one interval's length below the top.
-        distance = self.longest * (1 + _EXCESS) / 2 * 1.2 ** max(len(self.useless) - 1, 0)
-        return top - distance if below < top - distance < above else (below + above) / 2
+        # Where the ceilings level off, the best rung is just one interval's length below them.
+        ceiling = self.rungs[place].contrast.ceiling if place < len(cuts) else top
+        if place == len(cuts) or ceiling < above:
+            has_overshot = self.designed[-1].comparison.cut in self.useless
+            for distance in (self.longest * (1 + _EXCESS) / 2, 2 * (ceiling - above))[has_overshot:]:
+                if below + 1e-3 * self.longest < ceiling - distance < above:
+                    return ceiling - distance
+        return (below + above) / 2
 
     def _add(self, cut: float, solve: Solve) -> None:
         high, low = self.high, self.low
         floor = min(high.bottom, low.bottom) - self.longest
         comparison = Comparison(high.region, low.region, (self.level,) * 2, None, floor, cut, high.least_denominator)
         nearest = min(self.rungs, key=lambda rung: abs(rung.comparison.cut - cut), default=None)
-        known = nearest.contrast.hardest if nearest else Start((high.region.inside, low.region.inside))
+        known = nearest.contrast.hardest if nearest else Start((high.middle, low.middle))
         ceiling = cut + (nearest.contrast.ceiling - nearest.comparison.cut if nearest and high is low else 0.0)
         start = Start((high.towards(known.points[0], ceiling), low.towards(known.points[1], cut)), known.scale, ceiling)
         try:
             rung = Rung(comparison, design_contrast(comparison, solve, start))
         except SolveError as error:
             self.failures.append(error)
-            if len(self.failures) > STEPS or not self.designed:
+            if len(self.failures) > _MOST_FAILURES or not self.designed:
                 raise
             self.useless.append(cut)
             return
@@ -106,14 +127,25 @@ class Builder:
 
 
 def design_ladders(setting: Setting, solve: Solve) -> list[Builder]:
-    """Every ordered pair, row by row. A piece's own ladder comes first, since it sets the length for the others."""
-    parts = setting.parts
-    level = level_for(setting.product, setting.chance / (2 * len(parts) * (STEPS + 1)))
+    """Every ordered pair, row by row."""
+    found = []
+    for steps in _STEPS:
+        builders = _with_steps(setting, steps, solve)
+        found.append((max(builder.length for builder in builders), builders))
+        if found[-1][0] <= _WORTH_MORE_STEPS * max(builder.longest for builder in builders) or solve.is_cut_short:
+            break
+    return min(found, key=lambda each: each[0])[1]
+
+
+def _with_steps(setting: Setting, steps: int, solve: Solve) -> list[Builder]:
+    """A piece's own ladder comes first, since it sets the length for the others."""
+    parts, room = setting.parts, 2**steps - 1
+    level = level_for(setting.product, setting.chance / (2 * len(parts) * (steps + 1)))
     longest = _FINEST * float(np.ptp(setting.span))
     build = partial(_built, solve if len(parts) == 1 else solve.detached())
-    own = solve.each("pieces", build, [Builder(part, part, level, longest) for part in parts])
+    own = solve.each("pieces", build, [Builder(part, part, level, room, longest) for part in parts])
     longest = max(builder.longest for builder in own)
-    mixed = [Builder(high, low, level, longest) for high, low in itertools.permutations(parts, 2)]
+    mixed = [Builder(high, low, level, room, longest) for high, low in itertools.permutations(parts, 2)]
     others = iter(solve.each("pairs of pieces", build, mixed))
     return [own[i] if i == j else next(others) for i, j in itertools.product(range(len(parts)), repeat=2)]
 

@@ -24,13 +24,13 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import Linear, stack
 from infsup.backends.protocol import Status
 from infsup.compiler.schemes.family import Scaling
-from infsup.compiler.schemes.gaussian import KnownNoise
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Region, Window, scaling_at
 from infsup.compiler.schemes.worst import Side, prove, worst
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.support import Image
 from infsup.compiler.solve import Solve
+from infsup.compiler.testing.lower import is_shift_family
 from infsup.compiler.testing.pair import affinity
 from infsup.model.errors import SolveError
 from infsup.model.operators import Array
@@ -39,7 +39,7 @@ _ROUNDS = 6
 _LEAST_SCALE = 1e-6  # a scale of zero is the constant estimate, whose moment bound is a limit
 _LEAST_PRICE = 1e-9
 _WELL_SCALED = 30.0
-_RUNAWAY = 1e7  # a scale that grows this much is on its way to hiding unbounded noise in rounding
+_RUNAWAY = 1e5  # a scale that grows this much is on its way to hiding unbounded noise in rounding
 
 
 def level_for(product: Product, chance: float) -> float:
@@ -47,10 +47,6 @@ def level_for(product: Product, chance: float) -> float:
     if product.is_normal:
         return max(-float(ndtri(chance)), 1e-3) ** 2 / 2
     return -math.log(chance)
-
-
-def has_known_noise(product: Product) -> bool:
-    return all(isinstance(family, KnownNoise) for family in product.families)
 
 
 def fraction(region: Region, v: Array) -> tuple[float, float]:
@@ -108,7 +104,7 @@ class Comparison:
     @property
     def may_be_ever_noisier(self) -> bool:
         systems = (self.high.view.system, self.low.view.system)
-        return not has_known_noise(self.high.product) and not all(system.is_bounded for system in systems)
+        return not is_shift_family(self.high.product) and not all(system.is_bounded for system in systems)
 
     def scaling(self, points: tuple[Array, Array]) -> Scaling:
         return scaling_at([(self.high, points[0]), (self.low, points[1])], self.level)
@@ -124,12 +120,10 @@ class Comparison:
         return float(max(moves)) or abs(fraction(self.high, points[0])[0]) or 1.0
 
 
-def design_contrast(comparison: Comparison, solve: Solve, start: Start | None = None) -> Contrast:
+def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
     """Each round is scaled by the last one's answer, and magnified about its hardest points."""
-    start = start or Start((comparison.high.inside, comparison.low.inside))
     scale = start.scale or comparison.noticed(start.points) / comparison.level
     start, best, dual = start._replace(scale=scale), None, -math.inf
-    is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
     for attempt in range(_ROUNDS):
         try:
             found, is_solved = _round(comparison, solve, start)
@@ -145,7 +139,7 @@ def design_contrast(comparison: Comparison, solve: Solve, start: Start | None = 
         has_stalled = best is not None and found.ceiling >= best.ceiling - 1e-6 * abs(best.ceiling - comparison.cut)
         if found.ceiling < (best.ceiling if best else math.inf):
             best = found
-        if is_cut_short and not is_solved:
+        if solve.is_cut_short and not is_solved:
             break
         assert found.hardest.scale and start.scale
         if best and 1 / _WELL_SCALED < found.hardest.scale / start.scale < _WELL_SCALED:

@@ -38,16 +38,17 @@ def certify_weights(setting: Setting, solve: Solve) -> Given:
     found = []
     for part in setting.parts:
         comparison = Comparison(part.region, part.region, (level, level), 1.0, weights=own)
+        start = Start((part.middle, part.middle))
         try:
-            contrast = design_contrast(comparison, solve)
+            contrast = design_contrast(comparison, solve, start)
         except SolveError:
-            if part.region.view.system.is_bounded or _is_finite(comparison):
+            if part.overview.view.system.is_bounded or _is_finite(comparison, start):
                 raise
             contrast = None
         moved = np.abs(contrast.coefficients - on_totals) if contrast else np.inf
         if contrast is None or np.max(moved) > _ROUNDING * np.abs(on_totals).max():
             raise ModelError(
-                "these weights have no finite risk: their bias or their noise grows without limit on the allowed signals",
+                "these weights have no finite risk: their bias or their noise grows without limit",
                 target.span,
                 "bound the signals, or leave `weights` out to have them designed",
             )
@@ -70,10 +71,10 @@ def _own_weights(family: Family, weights: Array) -> Array:
     return weights
 
 
-def _is_finite(comparison: Comparison) -> bool:
+def _is_finite(comparison: Comparison, start: Start) -> bool:
     """Whether a failure was the solver's own."""
     try:
-        design_contrast(comparison, precise())
+        design_contrast(comparison, precise(), start)
     except SolveError:
         return False
     return True

@@ -11,11 +11,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from infsup.backends.builder import ProgramBuilder
+from infsup.backends.linear import stack
 from infsup.backends.protocol import Status
-from infsup.compiler.functionals.contrast import Comparison, Start, fraction, has_known_noise, ratio_at
+from infsup.compiler.functionals.contrast import Comparison, Start, fraction, ratio_at
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Window, scaling_at
 from infsup.compiler.solve import precise
+from infsup.compiler.testing.lower import is_shift_family
 from infsup.compiler.testing.pair import affinity
 from infsup.model.operators import Array
 
@@ -35,7 +37,7 @@ def budget_for(product: Product, first: float, second: float) -> float:
     """Minus the log-affinity up to which no test has errors as small as these."""
     if first + second >= 1:
         return 0.0
-    if has_known_noise(product):
+    if is_shift_family(product):
         return float(ndtri(first) + ndtri(second)) ** 2 / 8
     return -math.log(math.sqrt(first * (1 - second)) + math.sqrt(second * (1 - first)))
 
@@ -55,12 +57,23 @@ def confusion(comparison: Comparison, budget: float, start: Start) -> Confusion 
         if within and (distance := _distance(comparison, within)) > before:
             best = Confusion(distance, within)
         is_used_up = 1 - 1e-5 < spent / budget <= 1
-        is_plain = has_known_noise(high.product) and comparison.price is not None
+        is_plain = is_shift_family(high.product) and comparison.price is not None
         if best and ((is_used_up and is_plain) or (attempt and best.distance - before <= 1e-6 * abs(best.distance))):
             break
         if spent > budget or not high.product.is_simple:
             aim *= float(np.clip(budget / max(spent, 1e-300), 0.25, 4.0)) * (1 - _MARGIN * 5**attempt)
     return best
+
+
+def is_hidden(comparison: Comparison) -> bool:
+    """Whether n grows along a ray of the high region, while the observations move as along a ray of the low one."""
+    regions, program = (comparison.high, comparison.low), ProgramBuilder()
+    rays = [region.view.system.member(program, 0.0) for region in regions]
+    upper, lower = (region.image.matrix @ ray for region, ray in zip(regions, rays, strict=True))
+    sizes = np.maximum(comparison.high.spread, comparison.low.spread)
+    moves = (upper - lower)[:-2] / np.where(sizes > 0, sizes, 1.0)[:-2]
+    program.zero(stack(moves, upper[-2] / (comparison.high.spread[-2] or 1.0) - 1))
+    return precise()(program.minimise(0.0, stack(*rays))).status is Status.SOLVED
 
 
 def _distance(comparison: Comparison, points: tuple[Array, Array]) -> float:

@@ -52,7 +52,6 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
     length = max(0.0, *(float(ladder.lengths().max()) for ladder in ladders))
     risk = length / 2 + 8 * EPSILON * max(abs(bottom), abs(top))
     contrasts = [rung.contrast for builder in builders for rung in builder.designed]
-    slack = max((contrast.ceiling - contrast.dual for contrast in contrasts), default=0.0)
     searches = bisection.searches(builders)
     bound = Deferred(partial(setting.lower_bound, searches))
     if setting.target.method is None and searches and (least := int((top - bottom) / risk) + 1) >= 3:
@@ -65,7 +64,7 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
         shape=setting.target.expression.shape,
         confidence=setting.target.confidence,
         risk=risk,
-        solver_gap=_gap(builders, slack, length),
+        solver_gap=_gap(builders),
         leak=max((contrast.leak for contrast in contrasts), default=0.0),
         bound=bound,
         pieces=count,
@@ -73,10 +72,17 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
     )
 
 
-def _gap(builders: list[Builder], slack: float, length: float) -> float:
+def _gap(builders: list[Builder]) -> float:
+    """Of the longest rung."""
     if any(builder.failures for builder in builders):
         return 1.0
-    return min(slack / length, 1.0) if length else 0.0
+    lengths = [
+        np.minimum([contrast.ceiling, contrast.dual], builder.high.top) - comparison.cut
+        for builder in builders
+        for comparison, contrast in builder.designed
+    ]
+    proved, dual = np.max([np.zeros(2), *lengths], axis=0)
+    return float(1 - dual / proved) if proved > 0 else 0.0
 
 
 def _by_bins(setting: Setting, solve: Solve) -> Estimator:
