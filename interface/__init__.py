@@ -1,5 +1,7 @@
 """Statistical inference with proof: state what is known, observed and wanted, and get a procedure with its risk."""
 
+from typing import Any
+
 from infsup.api.inputs import counts
 from infsup.api.model import Model, compile, load
 from infsup.api.result import Result
@@ -20,3 +22,10 @@ __all__ = [
     "load",
     "restore",
 ]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext infsup` adds the `%%inf` cell magic."""
+    from infsup.editors.magic import InfsupMagics
+
+    shell.register_magics(InfsupMagics)
