@@ -137,3 +137,9 @@ def test_a_false_answer_gives_a_valid_risk(lie, monkeypatch):
         found = infsup.compile(text, A=matrix).solve(backend="clarabel")["e"]
         biases = signals[:-1] @ (found.weights @ matrix - np.eye(4)).T + found.offset
         assert (biases**2).sum(axis=1).max() + np.sum(found.weights**2) <= found.risk**2
+
+
+def test_a_set_beyond_double_precision_is_reported():
+    text = "param A\nsignal x in ball(4, radius = {})\nobserve y ~ gaussian(A @ x, sigma = 1)\nestimate e: x"
+    assert not solved(text.format(1e9), A=A).notes
+    assert "Rounding" in solved(text.format(1e16), A=A).notes[0]

@@ -124,7 +124,8 @@ def _fourier_basis(signal: Affine) -> Operator:
 
 def _probe(size: int) -> Array:
     """Signs without structure, the same each time."""
-    return np.random.default_rng(0).choice([-1.0, 1.0], size) * (1 + np.cos(np.arange(size)) / 4)
+    signs: Array = np.random.default_rng(0).choice([-1.0, 1.0], size)
+    return np.asarray(signs * (1 + np.cos(np.arange(size)) / 4))
 
 
 def _diagonal(basis: Operator, M: Operator, weights: Array | float) -> tuple[Array, float] | None:

@@ -19,7 +19,7 @@ from infsup.model.operators import Array, Explicit, dense
 from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
 from infsup.runtime.estimates import LinearEstimator
-from infsup.runtime.procedure import Deferred
+from infsup.runtime.procedure import Deferred, LowerBound
 
 _LEVELS = 200
 
@@ -47,7 +47,7 @@ def _entry(target: Estimate, row: int) -> Estimate:
 def _designed(problem: Problem, target: Estimate, solve: Solve, row: int) -> LinearEstimator:
     found = methods.plans(problem, _entry(target, row))[0].design(solve)
     assert isinstance(found, LinearEstimator)
-    return replace(found, bound=Deferred(lower.LowerBound()))
+    return replace(found, bound=Deferred(LowerBound()))
 
 
 def _design(problem: Problem, target: Estimate, is_subgaussian: bool, solve: Solve) -> LinearEstimator:

@@ -211,7 +211,7 @@ def _free(setting: Setting, program: ProgramBuilder, scale: float) -> Unknowns:
 
 def _narrow(matrix: Array) -> Array:
     """A matrix with the same Gram matrix of rows, and no more columns than rows."""
-    return np.linalg.qr(matrix.T, mode="r").T if matrix.any() else matrix[:, :0]
+    return np.asarray(np.linalg.qr(matrix.T, mode="r")).T if matrix.any() else matrix[:, :0]
 
 
 def _standardised(setting: Setting, weights: Array) -> Array:

@@ -23,6 +23,7 @@ from infsup.runtime.procedure import Deferred
 
 _ATTEMPTS = 3
 _WELL_SCALED = 4.0
+_IMPRECISE = "Rounding adds to this risk, since the set is vastly wider than the error; drop bounds that say nothing."
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ class Finisher:
         return LinearEstimator(
             method="linear",
             channels=tuple(map(Channel.of, self.problem.observations)),
-            notes=self.notes,
+            notes=self.notes + (_IMPRECISE,) * bool(found.variance > 0 and found.rounding > 1e-3 * found.risk),
             solver_claim=claim,
             risk=risk * factor,
             solver_gap=design.gap,

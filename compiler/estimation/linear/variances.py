@@ -126,7 +126,11 @@ class _Uncorrelated(Varying):
         self._keep(kept, typical)
         deviations = np.sqrt(typical / repeats[kept])
         self._steps = 1 / (deviations * repeats[kept])
-        self.usable, self.deviations, self.is_unbounded = kept[kept < count], deviations[kept < count], is_wild.any()
+        self.usable, self.deviations, self.is_unbounded = (
+            kept[kept < count],
+            deviations[kept < count],
+            bool(is_wild.any()),
+        )
         self.designed = np.ones(self.usable.size, bool)
         self._spread = sp.eye_array(kept.size, self.usable.size, format="csr")
         self._averages = sp.csr_array((kept.size, 0))  # from the categories' moves to each draw's drift
@@ -173,7 +177,7 @@ class _Correlated(Varying):
         count, self._jump = scheme.mean.rows, np.inf if scheme.is_subgaussian else 0.0
         is_wild = self._is_unbounded.reshape(count, count).diagonal()
         typical = self._typical()[:: count + 1]
-        self.usable, self.is_unbounded = np.flatnonzero(~is_wild), is_wild.any()
+        self.usable, self.is_unbounded = np.flatnonzero(~is_wild), bool(is_wild.any())
         units = np.sqrt(np.where(typical > 0, typical, 1e-12 * typical.max() or 1.0))[self.usable]
         entries = (self.usable[:, None] * count + self.usable).ravel()
         if self._is_unbounded[entries].any():

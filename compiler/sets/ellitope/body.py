@@ -104,7 +104,7 @@ class Body:
     def even_prior(self) -> float:
         """The variance of a white prior that just fits, or roughly so."""
         squares = self.rows.multiply(self.rows) if sp.issparse(self.rows) else self.rows**2
-        traces = np.bincount(self.groups, np.ravel(squares.sum(axis=1)), self.limits.count)
+        traces = np.bincount(self.groups, np.ravel(squares.sum(axis=1)), self.limits.count).astype(float)
         traces[len(traces) - len(self.heights) :] /= self.heights
         used = max([traces.max(initial=0.0), *(ball.gauge(traces[ball.groups]) for ball in self.limits.balls)])
         return float(1 / used) if used else 1.0
@@ -118,7 +118,13 @@ class Body:
         squares = np.add.reduceat(combinations**2, np.flatnonzero(np.diff(self.groups, prepend=-1)))
         is_simple = not (self.limits.allowance or self.heights)
         bounds = np.sqrt(squares).sum(axis=0) if is_simple else np.sqrt(self.total * squares.sum(axis=0))
-        return np.asarray(bounds if offsets is None else bounds + np.abs(offsets @ combinations))
+        bounds = bounds if offsets is None else bounds + np.abs(offsets @ combinations)
+        if is_simple:  # the rows that hold one coordinate each may box it more tightly
+            is_single = np.count_nonzero(rows, axis=1) == 1
+            room = np.ones(len(rows)) if offsets is None else 1 + np.abs(offsets)
+            tightest = (np.abs(rows[is_single]) / room[is_single, None]).max(axis=0, initial=0.0)
+            bounds = np.minimum(bounds, np.abs(slopes) @ (1 / tightest)) if tightest.all() else bounds
+        return np.asarray(bounds)
 
     def largest(self, W: Array, proposed: Multipliers, miss: float = 0.0) -> float:
         """A proved bound on y'W y over the set, where the rows may be wrong by a vector of length `miss`."""

@@ -17,7 +17,7 @@ from infsup.model.atoms import Norm
 from infsup.model.formulas import Constraint, Inequality, Semidefinite
 from infsup.model.operators import Array, Explicit, Matrix
 
-_MOST_SUPPORTS = 600  # past this many solves, only those that decide whether the set is bounded are made
+_WORTHWHILE_SECONDS = 3.0  # past this, only the solves that decide whether the set is bounded are made
 
 
 def without_rays(layout: Layout, cuts: Rows) -> Rows:
@@ -67,11 +67,17 @@ def implied(reading: Reading, layout: Layout, cuts: Rows, conic: ConicSet) -> li
         atoms = Affine(whole.shape, {v: term for v, term in whole.terms.items() if v.atom}, np.zeros(whole.rows))
         found += _below(atoms, _supports(conic, -plain))
     has_lines = bool(layout.frame.lines.size)
-    if is_open and (2 * reading.space.size <= _MOST_SUPPORTS or (has_lines and (reading.has_unread or reading.others))):
+    if is_open and (
+        _are_cheap(conic, 2 * reading.space.size) or (has_lines and (reading.has_unread or reading.others))
+    ):
         directions = _across_rays(reading.space, conic) if has_lines else sp.eye_array(reading.space.size, format="csr")
         values = _expression(reading.space, directions, np.zeros(directions.shape[0]))
         found += _below(values, _supports(conic, values)) + _below(-values, _supports(conic, -values))
     return found
+
+
+def _are_cheap(conic: ConicSet, solves: int) -> bool:
+    return bool(solves * (3e-3 + 3e-6 * conic.system.G.nnz) <= _WORTHWHILE_SECONDS)
 
 
 def _diagonal(side: int, length: int) -> Array:
@@ -83,10 +89,9 @@ def _diagonal(side: int, length: int) -> Array:
 def _opposite(space: Space, layout: Layout, cuts: Rows, conic: ConicSet) -> list[Constraint]:
     """Each cut's other side. Slacks are nonnegative, so their length is at most their largest sum."""
     slacks, rows = _expression(space, cuts.sparse(), cuts.constant), layout.on_body(cuts)
-    if len(cuts) > _MOST_SUPPORTS and not layout.on_lines(cuts).any():
-        widths = (rows[:, -1] + layout.body.swing(rows[:, :-1], layout.offsets)) * (1 + 1e-8)
-    else:
-        widths = _supports(conic, slacks)
+    widths = (rows[:, -1] + layout.body.swing(rows[:, :-1], layout.offsets)) * (1 + 1e-8 + layout.miss)
+    solved = np.flatnonzero(layout.on_lines(cuts).any(axis=1) | _are_cheap(conic, len(cuts)))
+    widths[solved] = _supports(conic, slacks.take(solved))
     found = _below(slacks, widths)
     wide = np.flatnonzero(np.isfinite(widths) & (widths > 1e-9 * cuts.sizes(layout.reach)))
     if wide.size > 1:

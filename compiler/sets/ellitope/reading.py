@@ -178,7 +178,7 @@ class Reading:
         groups = self.count + np.cumsum(is_first) - 1
         self.sources, self.scales = np.concatenate([self.sources, sources]), np.concatenate([self.scales, scales])
         self.groups, self.count = np.concatenate([self.groups, groups]), self.count + int(is_first.sum())
-        return groups
+        return np.asarray(groups)
 
     def _add_matrix(self, column: int, bound: float) -> list[int]:
         """Both Y Y' and Y'Y are bounded, and a design is the better for knowing both."""
