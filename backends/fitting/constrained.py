@@ -18,7 +18,7 @@ from infsup.backends.adapters.clarabel import Clarabel
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, ConicProgram
 from infsup.backends.depth import ConeProduct
-from infsup.backends.fitting.curvature import pull_of_guesses, roots, triangle
+from infsup.backends.fitting.curvature import pull_of_guesses, roots, square_root
 from infsup.backends.fitting.losses import ConicLoss, Squares, scaled_rows
 from infsup.backends.fitting.terms import SmoothProgram, counted
 from infsup.backends.linear import Linear
@@ -76,7 +76,7 @@ class ConstrainedProgram:
         x = None if v is None else self.x(v)
         rows = sum(term.offset.size for term in program.terms)
         if rows > size and not all(term.is_sparse and term.entries < size**2 for term in program.terms):
-            root = sp.csr_array(triangle(roots(program, x), size))
+            root = sp.csr_array(square_root(lambda: roots(program, x), size))
         else:
             root = sp.vstack([sp.csr_array((0, size)), *map(sp.csr_array, roots(program, x))], format="csr")
         return sp.csr_array(root @ sp.diags_array(self.units, shape=(size, self.cost.size)))
@@ -118,7 +118,7 @@ class ConstrainedProgram:
         found, previous, reach, steps = Iterate(v), np.inf, 1.0, counted(settings, 200)
         while value < np.inf:
             root = self.root(v)
-            step = self._step(v, gradient, root, reach) or (self._step(v, gradient, root, 1.0) if reach < 1 else None)
+            step = self._step(v, gradient, root, reach)
             if step is None:
                 break
             found = Iterate(v, found.iterations, value - step.excess, step.is_active)
@@ -141,7 +141,12 @@ class ConstrainedProgram:
     def _step(self, v: Array, gradient: Array, root: sp.csr_array, reach: float) -> _Step | None:
         """The step's unit shrinks with the steps, so that the solver's error shrinks too."""
         slope, bend = np.abs(gradient).max(initial=0.0), np.abs(root.data).max(initial=0.0) ** 2
-        unit = float(np.clip(max(slope / bend, reach, 1e-9), 0.0, 1.0)) if bend else 1.0
+        natural = slope / bend if bend else 1.0
+        units = dict.fromkeys([min(max(natural, reach, 1e-9), 1.0), 1.0, max(natural, 1.0)])
+        return next(filter(None, (self._step_in(unit, v, gradient, root) for unit in units)), None)
+
+    def _step_in(self, unit: float, v: Array, gradient: Array, root: sp.csr_array) -> _Step | None:
+        slope, bend = np.abs(gradient).max(initial=0.0), np.abs(root.data).max(initial=0.0) ** 2
         scale = max(slope * unit, 1e-6 * bend * unit**2) or 1.0
         slack, product = self.b - self.G @ v, self.product
         rows = np.maximum(product.largest(np.abs(slack)), unit)[product.owners]

@@ -12,7 +12,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from infsup.backends.conic import Array
-from infsup.backends.fitting.losses import Matrix
+from infsup.backends.fitting.losses import Matrix, RowLoss
 from infsup.backends.fitting.terms import SmoothProgram
 
 _WELL_CONDITIONED = 1e6  # the largest variance inflation at which H itself is trusted
@@ -28,6 +28,8 @@ class Curvature:
     factor: Array
     null: Array
     is_well_conditioned: bool
+    scales: Array
+    correlations: Array  # H with its rows and columns times the scales
 
     def solve(self, gradient: Array) -> Array:
         return np.asarray(self.factor @ (self.factor.T @ gradient))
@@ -50,19 +52,33 @@ def curvature_at(program: SmoothProgram, x: Array | None) -> Curvature:
     return factorise(lambda: roots(program, x), program.size)
 
 
+class _Gram:
+    """H with its rows and columns times `scales`. It has a Cholesky factor and that one's `inverse` if it is trusted."""
+
+    def __init__(self, parts: Iterable[Matrix], size: int) -> None:
+        self.matrix, self.rows = np.zeros((size, size)), 0
+        for part in parts:
+            self.matrix += _dense(part.T @ part)
+            self.rows += part.shape[0]
+        lengths = np.sqrt(np.diag(self.matrix))
+        self.scales = 1 / np.where(lengths > 0, lengths, 1.0)
+        self.matrix *= np.outer(self.scales, self.scales)
+        self.upper, failure = la.lapack.dpotrf(self.matrix)
+        self.inverse = la.lapack.dtrtri(self.upper)[0] if size and not failure else self.upper
+        self.is_trusted = bool(size and not failure and np.square(self.inverse).sum(axis=1).max() < _WELL_CONDITIONED)
+
+
+def square_root(parts: Callable[[], Iterable[Matrix]], size: int) -> Array:
+    """An upper triangular R with R'R = H."""
+    gram = _Gram(parts(), size)
+    return np.asarray(gram.upper / gram.scales) if gram.is_trusted else _triangle(parts(), size)
+
+
 def factorise(parts: Callable[[], Iterable[Matrix]], size: int) -> Curvature:
-    gram, rows = np.zeros((size, size)), 0
-    for part in parts():
-        gram += _dense(part.T @ part)
-        rows += part.shape[0]
-    lengths = np.sqrt(np.diag(gram))
-    scales = 1 / np.where(lengths > 0, lengths, 1.0)
-    gram *= np.outer(scales, scales)
-    upper, failure = la.lapack.dpotrf(gram)
-    if size and not failure:
-        inverse = la.lapack.dtrtri(upper)[0]
-        if np.square(inverse).sum(axis=1).max() < _WELL_CONDITIONED:
-            return Curvature(scales[:, None] * inverse, np.zeros((size, 0)), True)
+    formed = _Gram(parts(), size)
+    gram, scales, rows = formed.matrix, formed.scales, formed.rows
+    if formed.is_trusted:
+        return Curvature(scales[:, None] * formed.inverse, np.zeros((size, 0)), True, scales, gram)
     values, vectors = np.zeros(0), np.zeros((size, 0))
     if rows * size**2 > _LARGEST_QR:
         values, vectors = np.linalg.eigh(gram)
@@ -72,20 +88,22 @@ def factorise(parts: Callable[[], Iterable[Matrix]], size: int) -> Curvature:
         values, vectors = np.sqrt(values[~is_faint]), vectors[:, ~is_faint]
         images = sum((part.T @ (part @ (scales[:, None] * faint)) for part in parts()), np.zeros(faint.shape))
         faint = faint - vectors @ (vectors.T @ (scales[:, None] * images) / values[:, None] ** 2)
-        _, small, turn = np.linalg.svd(triangle((part @ (scales[:, None] * faint) for part in parts()), faint.shape[1]))
+        _, small, turn = np.linalg.svd(
+            _triangle((part @ (scales[:, None] * faint) for part in parts()), faint.shape[1])
+        )
         values, vectors = np.concatenate([values, small]), np.hstack([vectors, faint @ turn.T])
     elif size:
-        _, values, turn = np.linalg.svd(triangle(parts(), size) * scales)
+        _, values, turn = np.linalg.svd(_triangle(parts(), size) * scales)
         vectors = turn.T
     is_kept = values > _RANK_CUT * values.max(initial=0.0)
     null = vectors[:, ~is_kept]
     # Rounding in a null vector must not be magnified by the units of a column that has no part in it.
     null = np.linalg.qr(scales[:, None] * np.where(np.abs(null) > 1e-14, null, 0.0))[0]
     factor = scales[:, None] * vectors[:, is_kept] / values[is_kept]
-    return Curvature(factor - null @ (null.T @ factor), null, False)
+    return Curvature(factor - null @ (null.T @ factor), null, False, scales, gram)
 
 
-def triangle(parts: Iterable[Matrix], size: int) -> Array:
+def _triangle(parts: Iterable[Matrix], size: int) -> Array:
     """The square R of the QR factorisation of the parts, one above another."""
     upper = np.zeros((0, size))
     height = max(4 * size, 1_000_000 // max(size, 1))
@@ -101,9 +119,11 @@ def pull_of_guesses(program: SmoothProgram) -> Array:
     pull = np.zeros(program.size)
     for term in program.terms:
         loss = term.function
-        pull += (
-            loss.root(loss.guess, term.matrix()).T @ loss.root(loss.guess, (loss.guess - term.offset)[:, None])[:, 0]
-        )
+        wanted = loss.guess - term.offset
+        if isinstance(loss, RowLoss) and loss.width == 1:
+            pull += term.adjoint(loss.bends(loss.guess) * wanted)
+        else:
+            pull += loss.root(loss.guess, term.matrix()).T @ loss.root(loss.guess, wanted[:, None])[:, 0]
     return pull
 
 

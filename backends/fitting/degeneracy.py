@@ -1,17 +1,21 @@
 """Two questions about a constrained program: whether its minimum is attained, and whether at a single point."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
 from infsup.backends.adapters.clarabel import Clarabel
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array
+from infsup.backends.depth import ConeProduct
 from infsup.backends.fitting.constrained import PRECISE, ConstrainedProgram
-from infsup.backends.fitting.curvature import factorise
+from infsup.backends.fitting.curvature import curvature_at, factorise, is_factorable
 from infsup.backends.fitting.losses import Matrix, scaled_rows
-from infsup.backends.fitting.terms import generic
+from infsup.backends.fitting.terms import SmoothProgram, generic
 
 _VIOLATION = 1e-9  # of a ray, as a share of its largest gain
+_QUICK_RAY = 1e5  # entries, up to which the neatest ray is worth a conic program
 _MOVED = 1e-3  # curved constraints let a unique minimiser move by the root of the solver's tolerance
 
 
@@ -40,12 +44,10 @@ def falling_ray(fit: ConstrainedProgram) -> Array | None:
         return None
     groups = [(rows, True) for rows in equal] + [(rows, False) for rows in signed]
     batch = min(max(4 * fit.units.size, 200), 2000)
-    imposed = [
-        np.random.default_rng(0).permutation(rows.shape[0])[
-            : None if is_equal and rows.size <= 2 * rows.shape[0] else batch
-        ]
-        for rows, is_equal in groups
-    ]
+    imposed = []
+    for rows, is_equal in groups:
+        is_thin = is_equal and rows.size <= 2 * rows.shape[0]
+        imposed.append(np.random.default_rng(0).permutation(rows.shape[0])[: None if is_thin else batch])
     while True:
         program = ProgramBuilder()
         ray = program.variable(size)
@@ -77,6 +79,31 @@ def falling_ray(fit: ConstrainedProgram) -> Array | None:
         if not any(rows.size for rows in worst):
             return found
         imposed = [np.concatenate(pair) for pair in zip(imposed, worst, strict=True)]
+
+
+def free_ray(program: SmoothProgram, x: Array) -> Array | None:
+    """The same without constraints, in x, given the point that a search has reached."""
+
+    def in_basis(smooth: SmoothProgram, units: Array) -> Array | None:
+        origin, plain = np.zeros(units.size), replace(smooth, linear=np.zeros(units.size))
+        no_set = sp.csr_array((0, units.size)), np.zeros(0), ConeProduct(())
+        ray = falling_ray(ConstrainedProgram(plain, origin, units, units * smooth.linear, 0.0, *no_set, origin))
+        return None if ray is None else units * ray
+
+    rays = [(term.function.rays(), term.apply(x)) for term in program.terms]
+    separates = not program.linear.any() and all(not r.fixed.shape[0] and (r.rising @ u > 0).all() for r, u in rays)
+    if separates and sum(u.size for _, u in rays) * program.size > _QUICK_RAY:
+        return x
+    stiffness = program.stiffness()
+    ray = in_basis(program, 1 / np.sqrt(np.where(stiffness > 0, stiffness, stiffness.max() or 1.0)))
+    if ray is not None or separates or not is_factorable(program):
+        return x if ray is None and separates else ray
+    # Nearly collinear columns can hide a ray below the solver's tolerance, and orthogonal ones cannot.
+    basis = curvature_at(program.in_strips(), None).factor
+    rank = basis.shape[1]
+    terms = tuple(replace(t, blocks=((slice(0, rank), t.matrix() @ basis),), size=rank) for t in program.terms)
+    ray = in_basis(SmoothProgram(terms, program.linear @ basis), np.ones(rank)) if rank else None
+    return None if ray is None else basis @ ray
 
 
 def _unit_rows(rows: Matrix, units: Array) -> Matrix:

@@ -1,37 +1,98 @@
-"""Least squares: by one factorisation and iterative refinement, or by LSMR where the matrix is too large for that."""
+"""Least squares: by one factorisation and iterative refinement, or by LSMR where the matrix is too large for that.
 
-from dataclasses import replace
+A large system that is square but for a few rows often has an exact solution. GMRES finds that at a rate set by
+the eigenvalues, which for a graph with hubs are far better than the singular values that govern LSMR.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.backends.conic import Array
 from infsup.backends.fitting.curvature import curvature_at, is_factorable
-from infsup.backends.fitting.terms import SmoothProgram, Solution, generic
+from infsup.backends.fitting.losses import Loss, Matrix, Squares
+from infsup.backends.fitting.terms import SmoothProgram, Solution, Term, generic
 from infsup.backends.protocol import Settings
 
 _REFINEMENTS = 8
+_SMALL = 100_000  # entries
 _LSMR_ITERATIONS = 5000
 _LSMR_TOLERANCE = 1e-11
+_QUICK_FACTOR = 500  # variables
+_FEW_ITERATIONS = 30
+_EXTRA_ROWS = 8
+_RESTART = 20
 
 
 def least_squares(program: SmoothProgram, settings: Settings) -> Solution:
     """Every loss is `Squares`. The shortest minimiser is returned."""
-    if program.linear.any() or (settings.iterations is None and is_factorable(program)):
+    if program.linear.any():
         return _factorised(program.in_strips())
-    return _iterated(program, settings)
+    if not is_factorable(program):
+        return _square(program, settings) or _iterated(program, settings.iterations or _LSMR_ITERATIONS)
+    if settings.iterations is not None:
+        found = _iterated(program, settings.iterations)
+        value, gradient = program.evaluate(found.x)
+        excess = gradient @ curvature_at(program.in_strips(), None).solve(gradient) / 2
+        return replace(found, gap=float(excess) / max(value, program.floor))
+    # A large transform is often unitary or nearly so, and then takes a few steps.
+    if program.size > _QUICK_FACTOR and not all(term.is_stored for term in program.terms):
+        found = _iterated(program, _FEW_ITERATIONS)
+        if found.is_unique is not None and found.iterations < _FEW_ITERATIONS:
+            return found
+    return _factorised(program.in_strips())
+
+
+def shortest_alike(program: SmoothProgram, found: Solution) -> Solution:
+    """The shortest point at which every loss has the same value and slopes, for a program too wide to factorise."""
+    if program.linear.any():
+        return found
+    terms = []
+    for term in program.terms:
+        seen = _Seen(sp.vstack(term.function.rays()[:2], format="csr"), term)
+        wanted = seen.apply(found.x)
+        blocks = ((slice(0, program.size), seen),)
+        terms.append(Term(Squares(np.ones(wanted.size), wanted), blocks, np.zeros(wanted.size), program.size))
+    alike = _iterated(replace(program, terms=tuple(terms)), 10 * _FEW_ITERATIONS, program.stiffness())
+    if alike.is_unique is False and alike.iterations < 10 * _FEW_ITERATIONS:
+        return replace(found, x=alike.x, is_unique=False, value=None)
+    return replace(found, is_unique=alike.is_unique or None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Seen:
+    """The combinations of a term's arguments on which its loss depends."""
+
+    rows: Matrix
+    term: Term[Loss]
+
+    @property
+    def entries(self) -> int:
+        return int(self.rows.shape[0] * self.term.size)
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(self.rows @ self.term.apply(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.term.adjoint(self.rows.T @ y)
+
+    def matrix(self) -> Matrix:
+        return self.rows @ self.term.matrix()
 
 
 def _factorised(program: SmoothProgram) -> Solution:
     curvature = curvature_at(program, None)
     # Residuals in extended precision let refinement recover the digits that the factorisation lost.
-    x = np.zeros(program.size, float if curvature.is_well_conditioned else np.longdouble)
+    is_plain = curvature.is_well_conditioned and sum(term.entries for term in program.terms) > _SMALL
+    x = np.zeros(program.size, float if is_plain else np.longdouble)
     program = replace(program, linear=program.linear.astype(x.dtype))
     previous = np.inf
     for count in range(_REFINEMENTS + 1):
         value, gradient = program.evaluate(x)
         whitened = curvature.factor.T @ gradient
         decrement = float(whitened @ whitened)
-        if decrement >= previous / 4 or count == (2 if curvature.is_well_conditioned else _REFINEMENTS):
+        if decrement >= previous / 4 or count == (2 if is_plain else _REFINEMENTS):
             break
         x, previous = x - curvature.factor @ whitened, decrement
     slope = np.abs(curvature.null.T @ program.linear)
@@ -40,12 +101,53 @@ def _factorised(program: SmoothProgram) -> Solution:
     return Solution(x.astype(float), gap, count, not curvature.nullity, may_recede, curvature.factor.shape[1])
 
 
-def _iterated(program: SmoothProgram, settings: Settings) -> Solution:
+def _square(program: SmoothProgram, settings: Settings) -> Solution | None:
+    from scipy.sparse.linalg import LinearOperator, gmres
+
+    size = program.size
+    *others, main = sorted(program.terms, key=lambda term: term.offset.size)
+    if main.offset.size != size or sum(term.offset.size for term in others) > _EXTRA_ROWS:
+        return None
+    # Each extra equation is added to the main ones, along its own normal.
+    normals = np.array([term.adjoint(unit) for term in others for unit in np.eye(term.offset.size)]).reshape(-1, size)
+    probe = generic(size)
+    image = main.apply(probe)
+    weights = np.linalg.norm(image) / np.linalg.norm(probe) / np.maximum(np.square(normals).sum(axis=1), 1e-300)
+    weights *= np.copysign(1.0, image @ probe)
+    operator = LinearOperator((size, size), lambda x: main.apply(x) + weights * (normals @ x) @ normals, dtype=float)
+    count = 0
+
+    def solved(wanted: Array, tolerance: float) -> Array | None:
+        nonlocal count
+        x, missed = np.zeros(size), np.linalg.norm(wanted)
+        for count in range(_RESTART, (settings.iterations or _LSMR_ITERATIONS) + 1, _RESTART):  # noqa: B007
+            x, has_failed = gmres(operator, wanted, x, rtol=tolerance, restart=_RESTART, maxiter=1)
+            if not has_failed:
+                return x
+            before, missed = missed, np.linalg.norm(operator @ x - wanted)
+            if missed > before / 2:
+                break
+        return None
+
+    found = solved(operator @ probe, 1e-5 / size**0.5)
+    if found is None or np.linalg.norm(found - probe) > 1e-2:
+        return None
+    extra = np.concatenate([np.zeros(0), *(term.function.guess - term.offset for term in others)])
+    x = solved(main.function.guess - main.offset + weights * extra @ normals, _LSMR_TOLERANCE)
+    if x is None:
+        return None
+    # No sum of squares is below zero.
+    value = program.evaluate(x)[0]
+    gap = value / max(value, program.floor)
+    return Solution(x, gap, count, True, rank=size) if gap < 1e-9 and main.function.stiffness.all() else None
+
+
+def _iterated(program: SmoothProgram, limit: int, stiffness: Array | None = None) -> Solution:
     from scipy.sparse.linalg import LinearOperator, lsmr
 
     terms, roots = program.terms, [np.sqrt(term.function.stiffness) for term in program.terms]
     ends = np.cumsum([root.size for root in roots])
-    stiffness = program.stiffness()
+    stiffness = program.stiffness() if stiffness is None else stiffness
     scales = 1 / np.sqrt(np.where(stiffness > 0, stiffness, stiffness.max() or 1.0))
 
     def apply(v: Array) -> Array:
@@ -58,28 +160,23 @@ def _iterated(program: SmoothProgram, settings: Settings) -> Solution:
 
     operator = LinearOperator((ends[-1], program.size), apply, adjoint, dtype=float)
 
-    def solved(wanted: Array, tolerance: float, limit: int = _LSMR_ITERATIONS) -> tuple[Array, int]:
+    def solved(wanted: Array, tolerance: float) -> tuple[Array, int]:
         found = lsmr(operator, wanted, atol=tolerance / 100, btol=tolerance, conlim=0, maxiter=limit)
         return found[0], int(found[2])
 
     is_unique: bool | None = False
-    if ends[-1] >= program.size and settings.iterations is not None:
-        is_unique = None
-    elif ends[-1] >= program.size:
+    if ends[-1] >= program.size:
         # A vector without structure comes back from its own image only if the matrix has no null space.
         probe = generic(program.size)
         found, count = solved(apply(probe), 1e-8)
-        is_unique = bool(np.linalg.norm(found - probe) < 1e-2) or (None if count == _LSMR_ITERATIONS else False)
+        is_unique = bool(np.linalg.norm(found - probe) < 1e-2) or (None if count == limit else False)
     if is_unique is False:
         scales = np.ones(program.size)  # LSMR returns the shortest solution in the units that it is given
     wanted = np.concatenate([root * (t.function.guess - t.offset) for root, t in zip(roots, terms, strict=True)])
-    v, count = solved(wanted, _LSMR_TOLERANCE, _LSMR_ITERATIONS if settings.iterations is None else settings.iterations)
+    v, count = solved(wanted, _LSMR_TOLERANCE)
     x = scales * v
     value, gradient = program.evaluate(x)
-    if is_factorable(program):
-        excess = gradient @ curvature_at(program.in_strips(), None).solve(gradient) / 2
-    else:
-        excess = min(value, float(np.linalg.norm(scales * gradient) * np.linalg.norm(v)) if v.any() else value)
+    excess = min(value, float(np.linalg.norm(scales * gradient) * np.linalg.norm(v)) if v.any() else value)
     return Solution(
         x, float(excess) / max(value, program.floor), count, is_unique, rank=program.size if is_unique else None
     )

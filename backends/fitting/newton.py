@@ -68,58 +68,107 @@ def newton(
     """Unless the minimum `is_attained` for certain, the search stops as soon as it seems to follow a ray."""
     if not is_factorable(program):
         return _wide(program, settings, start)
-    program = replace(program, terms=tuple(term.stored() for term in program.terms))
-    whole = program.in_strips()
-    is_cheap = sum(term.offset.size for term in program.terms) * program.size**2 <= _CHEAP_HESSIAN
-    source, stride = (whole, 1.0) if is_cheap else _sample(program, whole)
-    first = curvature_at(source, None)
-    if first.nullity and source is not whole:
-        source, stride, first = whole, 1.0, curvature_at(whole, None)
-    curvature = None
+    hessians = _Hessians(program)
     if start is None and settings.iterations is None:
-        start = first.solve(pull_of_guesses(source))
-        if source is not whole:
-            start, curvature = _warmed(source, start)
-    search = _Search(whole, np.zeros(program.size) if start is None else first.shortest(start))
-    if search.value == np.inf:
-        search, curvature = _Search(whole, np.zeros(program.size)), None
-    if search.value == np.inf:
-        return Solution(search.x, np.inf, 0)
-
-    def may_recede(curvature: Curvature, step: Array) -> bool:
-        moves = (
-            np.abs(term.apply(step)).max(initial=0.0) for term in source.terms if type(term.function) is not Squares
-        )
-        return curvature.nullity > first.nullity or stride * max(moves, default=0.0) > 0.2
-
-    previous, count, enough = np.inf, 0, 1e-22 if is_cheap else 1e-12
+        start = hessians.start()
+    origin = np.zeros(program.size)
+    search = _Search(hessians.whole, origin if start is None else hessians.first.shortest(start))
+    if search.value == np.inf and (search := _Search(hessians.whole, origin)).value == np.inf:
+        return Solution(origin, np.inf, 0)
+    previous, count = np.inf, 0
     for count in counted(settings, 300):
-        direction = search.direction(curvature.solve) if curvature else search.gradient
+        direction = search.direction(hessians.solve)
         decrement = -search.gradient @ direction
-        is_slow = curvature is not None and decrement > previous / 4
-        if is_cheap or curvature is None or (is_slow and len(search.pairs) > 1):
-            if is_slow and decrement < search.scale / 100:
-                source, stride = whole, 1.0
-            curvature = curvature_at(source, search.x)
+        is_slow = decrement > previous / 4
+        if hessians.is_cheap or hessians.at is None or (is_slow and len(search.pairs) > 1):
+            hessians.renew(search.x, is_whole=is_slow and decrement < search.scale / 100)
             search.pairs.clear()
-            direction = -curvature.solve(search.gradient)
+            direction = -hessians.solve(search.gradient)
             decrement = -search.gradient @ direction
-            if decrement < 1e-7 and not is_attained and may_recede(curvature, direction):
+            if decrement < 1e-7 and not is_attained and hessians.bound(search)[1]:
                 return Solution(search.x, np.inf, count, may_recede=True)
             if previous / 2 < decrement < 1e-13 * search.scale and not is_attained:
                 break
+        # The decrement is the squared error in units of the standard errors. Digits cost most on a tall program.
+        enough = 1e-22 if hessians.is_cheap else 1e-9 if hessians.stride > 10 else 1e-14
         if decrement <= enough or not search.advance(direction):
             break
         previous = decrement
+    decrement, may_recede = hessians.bound(search) if hessians.at is not None else (np.inf, True)
+    if may_recede:
+        hessians.renew(search.x, is_whole=True)
+        decrement, may_recede = hessians.bound(search)
+    nullity = hessians.first.nullity
+    may_recede = may_recede or bool(nullity and program.linear.any())
+    return Solution(search.x, decrement / 2 / search.scale, count, not nullity, may_recede, value=search.value)
 
-    # The sample's Hessian, without its weight, is below the whole one, so it bounds the true decrement.
-    curvature = curvature_at(source, search.x)
-    if source is not whole and may_recede(curvature, curvature.solve(search.gradient)):
-        source, stride, curvature = whole, 1.0, curvature_at(whole, search.x)
-    step = curvature.solve(search.gradient)
-    gap = stride * float(search.gradient @ step) / 2 / search.scale
-    is_doubtful = may_recede(curvature, step) or bool(first.nullity and program.linear.any())
-    return Solution(first.shortest(search.x), gap, count, not first.nullity, is_doubtful)
+
+class _Hessians:
+    """The Hessian in use. It was taken `at` a point, from a `source` in which a row stands for `stride` rows."""
+
+    def __init__(self, program: SmoothProgram) -> None:
+        program = replace(program, terms=tuple(term.stored() for term in program.terms))
+        self.whole = program.in_strips()
+        self.is_cheap = sum(term.offset.size for term in program.terms) * program.size**2 <= _CHEAP_HESSIAN
+        self.source, self.stride = (self.whole, 1.0) if self.is_cheap else _sample(program, self.whole)
+        self.first = curvature_at(self.source, None)
+        if self.first.nullity and self.stride > 1:
+            self.source, self.stride, self.first = self.whole, 1.0, curvature_at(self.whole, None)
+        self.latest, self._factor = self.first, self.first.factor
+        self.at: Array | None = None
+
+    def solve(self, gradient: Array) -> Array:
+        return np.asarray(self._factor @ (self._factor.T @ gradient))
+
+    def renew(self, x: Array, is_whole: bool = False) -> None:
+        if is_whole:
+            self.source, self.stride = self.whole, 1.0
+        self.at, self.latest = x, curvature_at(self.source, x)
+        self._factor = self.latest.factor
+        if self.stride > 1 and self.latest.is_well_conditioned:
+            self._factor = _denoised(self.latest, sum(term.offset.size for term in self.source.terms))
+
+    def start(self) -> Array:
+        """The fit to the losses' guesses, and then a few steps on a sample. More would only fit its noise."""
+        x = self.first.solve(pull_of_guesses(self.source))
+        if self.stride == 1:
+            return x
+        search = _Search(self.source, x)
+        for _ in range(4 if search.value < np.inf else 0):
+            self.renew(search.x)
+            direction = -self.latest.solve(search.gradient)
+            is_near = -search.gradient @ direction < search.scale / 30
+            if is_near or not search.advance(direction):
+                return np.asarray(search.x + is_near * direction)
+        return search.x
+
+    def bound(self, search: _Search) -> tuple[float, bool]:
+        """A bound on the squared Newton decrement, and whether the proof that a minimum exists fails.
+
+        The whole Hessian is above the sample's own rows, and no loss's curvature changes faster than exp(2 move).
+        """
+        assert self.at is not None
+        step, drift = self.latest.solve(search.gradient), self._largest_move(search.x - self.at)
+        if drift > 2:
+            self.renew(search.x)
+            return self.bound(search)
+        factor = self.stride * np.exp(2 * drift)
+        has_failed = self.latest.nullity > self.first.nullity or factor * self._largest_move(step) > 0.2
+        return float(factor * search.gradient @ step), bool(has_failed)
+
+    def _largest_move(self, step: Array) -> float:
+        moves = (np.abs(t.apply(step)).max(initial=0.0) for t in self.source.terms if type(t.function) is not Squares)
+        return float(max(moves, default=0.0))
+
+
+def _denoised(curvature: Curvature, rows: int) -> Array:
+    """Sampling spreads equal eigenvalues over the Marchenko-Pastur range. Where most lie in it, they are levelled."""
+    values, vectors = np.linalg.eigh(curvature.correlations)
+    is_noise = np.abs(np.sqrt(values / np.median(values)) - 1) < 1.3 * np.sqrt(values.size / rows)
+    if is_noise.mean() < 0.8:
+        return curvature.factor
+    values[is_noise] = values[is_noise].mean()
+    return np.asarray(curvature.scales[:, None] * vectors / np.sqrt(values))
 
 
 def _sample(program: SmoothProgram, whole: SmoothProgram) -> tuple[SmoothProgram, float]:
@@ -132,20 +181,6 @@ def _sample(program: SmoothProgram, whole: SmoothProgram) -> tuple[SmoothProgram
             term, stride = some_rows(term, picked, rows / wanted), max(stride, rows / wanted)
         terms.append(term)
     return (whole if stride == 1 else replace(program, terms=tuple(terms)).in_strips()), stride
-
-
-def _warmed(sample: SmoothProgram, x: Array) -> tuple[Array, Curvature | None]:
-    """A few steps on the sample alone. More would only fit its noise."""
-    search, curvature = _Search(sample, x), None
-    for _ in range(4):
-        if search.value == np.inf:
-            break
-        curvature = curvature_at(sample, search.x)
-        direction = -curvature.solve(search.gradient)
-        is_near = -search.gradient @ direction < search.scale / 30
-        if not search.advance(direction) or is_near:
-            break
-    return search.x, curvature
 
 
 def _wide(program: SmoothProgram, settings: Settings, start: Array | None) -> Solution:

@@ -3,10 +3,10 @@
     u  = prox(K x + k + y / P)      y+ = y + P (K x + k - u)      x+ = x - M^-1 (c + K'(2 y+ - y))
 
 P is diagonal. With M = K'PK this is ADMM, which is used where M can be factorised. Otherwise M is a diagonal above
-K'PK. Steps are over-relaxed, and each term's P follows the ratio of the distances that its y and its u travel.
+K'PK. Steps are over-relaxed, and each term's P follows the ratio of the distances that its y and x travel.
 
 Each y+ is a subgradient at u, so the tangent planes there sum to a lower bound on the objective. The gap is the
-objective at x, less the least value of that bound within the distance |x| of x, in scaled coordinates.
+objective at x, less the least value of that bound within at least the distance |x| of x, in scaled coordinates.
 """
 
 from collections.abc import Callable
@@ -24,10 +24,11 @@ from infsup.backends.fitting.penalties import Indicator
 from infsup.backends.fitting.terms import Solution, Term, counted, generic
 from infsup.backends.protocol import Settings
 
-_ITERATIONS = 50_000
-_CHECK = 20  # iterations between measurements of the gap
+_ITERATIONS = 20_000
+_CHECK = 10  # iterations between measurements of the gap
 _RELAXATION = 1.8
-_EXACT = 1e-11
+_EXACT = 1e-10
+_SETTLED = 1e-4  # below this gap, the drift of multipliers that are not unique would mislead the choice of P
 _FREE_WORK = 1.5e8  # entries touched, within which the method aims at an exact answer and not only at the gap asked for
 _LARGEST_FACTOR = 2500  # variables
 
@@ -46,19 +47,22 @@ class ProximalProgram:
         pull = sum(part.term.adjoint(part.pulls * part.wanted) for part in parts if part.is_loss)
         x = metric(pull + np.zeros(self.linear.size)) if settings.iterations is None else np.zeros(self.linear.size)
         work = 5e4 + sum(term.offset.size * (1 if term.is_sparse else 2) for term in self.terms)
-        best, count, next_balance = Solution(x, np.inf, 0), 0, _CHECK
+        best, checked, count, next_balance = Solution(x, np.inf, 0), x, 0, _CHECK
         for count in counted(settings, _ITERATIONS):
             gradient = self.linear + sum(part.step(x) for part in parts)
             x = x - _RELAXATION * metric(gradient)
-            if count % _CHECK:
+            if count % (_CHECK if count < 200 else 4 * _CHECK):
                 continue
             best = min(self._measured(x, parts, count), best, key=lambda solution: solution.gap)
-            if best.gap <= (_EXACT if count * work < _FREE_WORK else settings.gap):
+            is_still = np.linalg.norm((x - checked) / self._scales) <= 1e-6 * np.linalg.norm(x / self._scales)
+            checked = x
+            if (best.gap <= _EXACT and is_still) or (best.gap <= settings.gap and count * work >= _FREE_WORK):
                 break
-            if count >= next_balance:
+            if count >= next_balance and best.gap > _SETTLED:
                 next_balance = max(count + _CHECK, int(1.25 * count))
-                if sum(part.balance() for part in parts):
-                    metric = self._metric(parts)
+                for part in parts:
+                    part.balance(x, self._is_factorised)
+                metric = self._metric(parts)
         last = self._measured(x, parts, count)
         return last if settings.iterations is not None or last.gap <= best.gap else best
 
@@ -74,12 +78,16 @@ class ProximalProgram:
         squares = losses if losses.any() else others
         return np.asarray(1 / np.sqrt(np.where(squares > 0, squares, squares.mean() or 1.0)))
 
+    @cached_property
+    def _is_factorised(self) -> bool:
+        is_diagonal = all(term.is_sparse and term.entries <= term.offset.size for term in self.terms)
+        return not is_diagonal and self.linear.size <= _LARGEST_FACTOR and all(term.is_stored for term in self.terms)
+
     def _metric(self, parts: "list[_Part]") -> Callable[[Array], Array]:
-        size = self.linear.size
-        if size <= _LARGEST_FACTOR and all(term.is_stored for term in self.terms):
+        if self._is_factorised:
             whole = sum(part.strength * part.gram for part in parts)
             scales = 1 / np.sqrt(np.where(np.diag(whole) > 0, np.diag(whole), 1.0))
-            factor = la.cho_factor(whole * np.outer(scales, scales) + 1e-11 * np.eye(size))
+            factor = la.cho_factor(whole * np.outer(scales, scales) + 1e-11 * np.eye(scales.size))
             return lambda gradient: scales * la.cho_solve(factor, scales * gradient, check_finite=False)
         diagonal = sum(part.strength * part.majorant for part in parts)
         inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
@@ -102,7 +110,9 @@ class ProximalProgram:
                     outside, distance / (np.linalg.norm(argument - term.offset) + np.linalg.norm(term.offset) or 1.0)
                 )
         scale = max(abs(value), self.floor)
-        reach = np.linalg.norm(x / self._scales) or np.sqrt(scale)
+        # A point much shorter than the minimiser must not pass for it, so the slopes suggest a distance too.
+        steepness = sum(part.slopes**2 @ (1 / part.base) + part.is_loss * scale for part in parts)
+        reach = max(np.linalg.norm(x / self._scales), scale / np.sqrt(steepness or 1e-300))
         gap = max((excess + np.linalg.norm(residual * self._scales) * reach) / scale, 100 * outside)
         return Solution(x, float(gap) if np.isfinite(value + gap) else np.inf, count)
 
@@ -118,7 +128,7 @@ class _Part:
         self.u = term.function.guess if self.is_loss else term.offset
         self.wanted = self.u - term.offset
         self.y = self.slopes = np.zeros(term.offset.size)
-        self._marks: tuple[Array, Array] | None = None
+        self._marks: tuple[Array, Array, Array] | None = None
 
     def _base(self) -> Array:
         term = self.term
@@ -143,17 +153,18 @@ class _Part:
         self.y = self.y + _RELAXATION * change
         return self.term.adjoint(self.slopes + change)
 
-    def balance(self) -> bool:
-        marks, self._marks = self._marks, (self.u, self.slopes)
+    def balance(self, x: Array, is_factorised: bool) -> None:
+        marks, self._marks = self._marks, (x, self.u, self.slopes)
         if marks is None:
-            return False
-        primal, dual = self.pulls @ (self.u - marks[0]) ** 2, (self.slopes - marks[1]) ** 2 @ (1 / self.pulls)
-        if not primal + dual > 0:
-            return False
-        ratio = np.sqrt(dual / primal) if primal else np.inf
-        self.strength = float(np.clip(self.strength * np.clip(ratio, 1 / 25, 25) ** 0.5, 1e-12, 1e12))
-        self.pulls = self.strength * self.base
-        return True
+            return
+        moved = x - marks[0]
+        primal, dual = self.base @ (self.u - marks[1]) ** 2, (self.slopes - marks[2]) ** 2 @ (1 / self.base)
+        if not is_factorised:  # a diagonal M also holds back the moves that K does not see
+            primal += max(self.majorant @ moved**2 - self.base @ self.term.apply(moved) ** 2, 0.0)
+        if primal + dual > 0:
+            ratio = np.sqrt(dual / primal) / self.strength if primal else np.inf
+            self.strength = float(np.clip(self.strength * np.clip(ratio, 1 / 25, 25) ** 0.5, 1e-12, 1e12))
+            self.pulls = self.strength * self.base
 
     @cached_property
     def gram(self) -> Array:

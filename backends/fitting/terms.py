@@ -141,6 +141,7 @@ class Solution:
     is_unique: bool | None = None  # `None` where the method cannot tell
     may_recede: bool = False  # whether the objective may fall for ever along some ray
     rank: int | None = None  # of the Hessian
+    value: float | None = None  # the objective at `x`, where the method has just evaluated it
 
 
 def some_rows(term: Term[Loss], rows: Array | slice, factor: float = 1.0) -> Term[Loss]:

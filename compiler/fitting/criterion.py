@@ -135,7 +135,10 @@ class Criterion:
                 found[name] = 0.0 if is_exact else squares / own.unknown.count
         return found
 
-    def objective(self, x: Array) -> float:
+    def objective(self, x: Array, smooth: float | None = None) -> float:
+        """The value of the smooth terms at `x`, if it is at hand, may save a pass over the data."""
+        if smooth is not None and not self.stated.terms and not self.variances:
+            return float(smooth + self.stated.constant[0] + sum(own.constant for own in self.likelihoods.values()))
         value = float(self.stated.coordinates(self.space.point(x))[0])
         variances = self.residual_variances(x)
         for name, own in self.likelihoods.items():

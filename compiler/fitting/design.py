@@ -53,7 +53,9 @@ def design(
         found = [_profiled(criterion, solve, candidates[0].piece)]
     else:
         found = solve.each("fitting", partial(_profiled, criterion, solve.detached()), [c.piece for c in candidates])
-    results = [_Result(c.member, m, criterion.objective(m.x)) for c, m in zip(candidates, found, strict=True) if m]
+    results = [
+        _Result(c.member, m, criterion.objective(m.x, m.value)) for c, m in zip(candidates, found, strict=True) if m
+    ]
     if not results:
         raise _impossible(candidates)
     best, is_tied = _best(results)

@@ -8,9 +8,9 @@ from scipy.linalg import orth
 
 from infsup.backends.fitting.constrained import ConstrainedProgram, Iterate
 from infsup.backends.fitting.curvature import is_factorable
-from infsup.backends.fitting.degeneracy import falling_ray, shortest_minimiser
+from infsup.backends.fitting.degeneracy import falling_ray, free_ray, shortest_minimiser
 from infsup.backends.fitting.face import Equalities, on_face
-from infsup.backends.fitting.least_squares import least_squares
+from infsup.backends.fitting.least_squares import least_squares, shortest_alike
 from infsup.backends.fitting.losses import RowLoss
 from infsup.backends.fitting.newton import newton
 from infsup.backends.fitting.terms import Solution
@@ -45,6 +45,7 @@ class Minimum:
     basis: Array | None = None
     ray: Array | None = None
     rank: int | None = None  # how many directions were fitted
+    value: float | None = None  # of the smooth terms, where known
 
 
 def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
@@ -64,18 +65,23 @@ def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None
 def _smooth(criterion: Criterion, settings: Settings, start: Array | None = None) -> Solution:
     if direct_method(criterion, ()) is Method.LEAST_SQUARES:
         return least_squares(criterion.smooth, settings)
-    return newton(criterion.smooth, settings, start)
+    found = newton(criterion.smooth, settings, start)
+    return shortest_alike(criterion.smooth, found) if found.is_unique is None and found.gap <= settings.gap else found
 
 
 def _unconstrained(criterion: Criterion, settings: Settings, start: Array | None = None) -> Minimum:
     found = _smooth(criterion, settings, start)
     if found.may_recede:
-        lowered = _lowered(criterion, ())
-        if lowered and (ray := _ray(lowered[1])) is not None:
+        if (ray := free_ray(criterion.smooth, found.x)) is not None:
             return Minimum(found.x, np.inf, found.iterations, ray=ray)
         if found.gap == np.inf:
             found = newton(criterion.smooth, settings, found.x, is_attained=True)
-    return Minimum(found.x, found.gap, found.iterations, found.is_unique, is_interior=True, rank=found.rank)
+            if found.may_recede and settings.iterations is None and found.is_unique is not None:
+                cause = "the outcomes are separated, or as nearly so as double precision can tell"
+                raise SolveError("could not decide whether a finite fit exists", None, cause, "add a `penalty`")
+    return Minimum(
+        found.x, found.gap, found.iterations, found.is_unique, is_interior=True, rank=found.rank, value=found.value
+    )
 
 
 def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Array | None = None) -> Minimum | None:
@@ -88,18 +94,18 @@ def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Arra
         return None
     is_large = not is_factorable(criterion.smooth)
     found = _smooth(criterion, replace(settings, iterations=_TRIAL_ITERATIONS) if is_large else settings, start)
-    if found.may_recede or not found.gap <= 1e-7 or not (found.is_unique or is_large):
+    if found.may_recede or not found.gap <= 1e-7:
         return None
-    point = criterion.space.point(found.x)
+    point, is_strict = criterion.space.point(found.x), True
     for constraint in piece:
         values, constant = constraint.expression.coordinates(point), constraint.expression.constant
         misses = np.abs(values) if isinstance(constraint, Equality) else values
         allowed = _SLACK * (np.abs(values - constant).max(initial=0.0) + np.abs(constant))
-        if (misses >= (allowed if is_large else -allowed)).any():
+        is_strict = is_strict and bool((misses < -allowed).all())
+        if not is_strict and (not is_large or (misses > allowed).any()):
             return None
-    return Minimum(
-        found.x, found.gap, found.iterations, found.is_unique or None, is_interior=not is_large, rank=found.rank
-    )
+    is_unique = found.is_unique if is_strict else found.is_unique or None
+    return Minimum(found.x, found.gap, found.iterations, is_unique, is_interior=is_strict, rank=found.rank)
 
 
 def _split(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
@@ -131,10 +137,12 @@ def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedP
     floor = criterion.floor if criterion.floor > 1e-300 else 1e-6 * np.abs(cost).sum() or 1e-6
     smooth = replace(criterion.smooth, linear=np.zeros(space.size), floor=floor)
     centre, units = view.centre[: space.size], view.units[: space.size]
+    # The middle of a very wide set is a poor start where the origin is in it too.
+    inside = system.inside
+    if system.violation(np.zeros(inside.size)) == 0:
+        inside = inside / np.abs(inside).max(initial=1.0)
     offset = float(offset[0] - criterion.rest.constant[0])
-    return view, ConstrainedProgram(
-        smooth, centre, units, cost, offset, system.G, system.b, system.product, system.inside
-    )
+    return view, ConstrainedProgram(smooth, centre, units, cost, offset, system.G, system.b, system.product, inside)
 
 
 def _ray(program: ConstrainedProgram) -> Array | None:

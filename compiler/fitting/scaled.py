@@ -1,7 +1,7 @@
 """Scaled least squares: the least-squares coefficients times the least c > 0 with  c mean phi''(b + c u) = 1.
 
-Here u is the least-squares fit and phi the scheme's cumulant. If the design holds an intercept, u is centred
-and b solves  mean phi'(b + c u) = mean y.  Otherwise b is zero.
+Here u is the least-squares fit to the centred data and phi the scheme's cumulant. If the design holds an intercept,
+b solves  mean phi'(b + c u) = mean y.  Otherwise b is zero.
 """
 
 from dataclasses import replace
@@ -36,16 +36,15 @@ def scaled_least_squares(criterion: Criterion, settings: Settings) -> Minimum:
     loss = term.function
     assert isinstance(loss, RowLoss)
     total = loss.weights.sum()
+    mean = loss.weights @ loss.targets / total
 
     def regressed(targets: Array) -> tuple[Array, bool | None]:
         squares = replace(term, function=Squares(loss.weights, targets))
         found = least_squares(replace(criterion.smooth, terms=(squares,)), settings)
         return found.x, found.is_unique
 
-    (slopes, is_unique), (level, _) = regressed(loss.targets), regressed(np.ones(loss.targets.size))
+    (slopes, is_unique), (level, _) = regressed(loss.targets - mean), regressed(np.ones(loss.targets.size))
     has_intercept = np.allclose(term.apply(level), 1.0, 0, 1e-8)
-    if has_intercept:
-        slopes = slopes - level * (loss.weights @ loss.targets) / total
     fitted = term.apply(slopes)
 
     def intercept(c: float) -> float:
@@ -57,7 +56,6 @@ def scaled_least_squares(criterion: Criterion, settings: Settings) -> Minimum:
     def excess(c: float) -> float:
         return float(min(c * loss.bends(intercept(c) + c * fitted).sum() / total, 1e300) - 1)
 
-    mean = loss.weights @ loss.targets / total
     is_degenerate = has_intercept and (mean == 0 or (mean == 1 and isinstance(loss, Softplus)))
     trials = () if is_degenerate else 1.3 ** np.arange(-2, 60) / max(loss.targets.max(), 1.0)
     upper = next((c for c in trials if excess(c) >= 0), None)

@@ -63,6 +63,13 @@ def test_hinge_loss_with_a_norm_bound(backend):
     assert not fit.notes
 
 
+def test_hinge_loss_with_more_features_than_points():
+    A, _, b = problem(2, rows=10, columns=20)
+    text = LOGISTIC + "signal c in reals()\nfit best: minimize sum(pos(1 - y * (A @ x + c))) + sum_squares(x) / 2"
+    peer = SVC(kernel="linear", tol=1e-10).fit(A, b)
+    assert solved(text, A=A, b=b).value["x"] == pytest.approx(peer.coef_[0], abs=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_bounded_least_squares_in_any_units(seed):
     A, b, _ = problem(seed)

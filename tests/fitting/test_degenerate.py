@@ -11,7 +11,8 @@ from infsup import ModelError
 
 
 def glm(scheme, extra=""):
-    return f"param A\nparam b\nsignal x in reals(shape(A)[1])\nobserve y ~ {scheme}\ndata y = b\n{extra}\nfit f: likelihood"
+    signal = "param A\nparam b\nsignal x in reals(shape(A)[1])\n"
+    return signal + f"observe y ~ {scheme}\ndata y = b\n{extra}\nfit f: likelihood"
 
 
 LOGISTIC = "bernoulli(logit = A @ x)"
@@ -49,6 +50,23 @@ def test_one_separated_group_among_many_rows():
     b[:300] = 0
     with pytest.raises(ModelError, match=r"direction is x\[7\] = -1\n"):
         solved(glm(LOGISTIC), A=A, b=b)
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e6])
+@pytest.mark.parametrize("places", [[-2, -1, 1, 2], [-2, 0, 0, 2]])
+def test_separation_far_from_the_origin(places, offset):
+    with pytest.raises(ModelError, match="no finite fit"):
+        solved(glm(LOGISTIC), A=np.column_stack([np.ones(4), np.add(places, offset)]), b=[0, 0, 1, 1])
+
+
+def test_a_wide_softmax_fit_is_least_norm():
+    random = np.random.default_rng(5)
+    A = np.repeat(np.eye(70), 2, axis=0)
+    tallies = 1 + random.multinomial(100, np.full(40, 1 / 40), size=140)
+    text = "param A\nparam b\nsignal W in reals(70, 40)\nobserve y ~ discrete(logits = A @ W) repeat 140\n"
+    fit, logs = solved(text + "data y = counts(b)\nfit f: likelihood", A=A, b=tallies), np.log(A.T @ tallies)
+    assert fit.value["W"] == pytest.approx(logs - logs.mean(axis=1, keepdims=True), abs=1e-6)
+    assert "least-norm" in fit.notes[0]
 
 
 def test_a_slight_overlap_has_a_fit():

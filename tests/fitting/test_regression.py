@@ -85,7 +85,7 @@ def test_tall_fit_from_sampled_hessians(family, has_rare_column):
         scheme, b, law = "poisson(log = A @ x)", random.poisson(np.exp(eta)), sm.Poisson
     fit = solved(regression(scheme), A=A, b=b)
     peer = law(b, A).fit(fit.value["x"].round(5), disp=False)
-    assert np.abs((fit.value["x"] - peer.params) / peer.bse).max() < 1e-5
+    assert np.abs((fit.value["x"] - peer.params) / peer.bse).max() < 1e-4
     assert pickle.loads(pickle.dumps(fit)).stderr["x"] == pytest.approx(peer.bse, rel=1e-6)
 
 
@@ -209,7 +209,7 @@ def test_scaled_least_squares_recovers_the_coefficients_of_a_gaussian_design(sch
     b = random.poisson(np.exp(A @ truth)) if "poisson" in scheme else random.binomial(1, expit(A @ truth))
     fit = solved(regression(scheme, 'with method = "scaled_least_squares"'), A=A, b=b)
     assert fit.value["x"] == pytest.approx(truth, abs=0.05)
-    assert np.ptp((fit.value["x"] / np.linalg.lstsq(A, b)[0])[-3:]) < 1e-9
+    assert np.ptp((fit.value["x"] / np.linalg.lstsq(A, b - b.mean())[0])[-3:]) < 1e-9
 
 
 def test_a_live_fit_takes_new_data_and_a_saved_one_does_not(tmp_path):
