@@ -4,7 +4,6 @@ A union in a draw is no union of hypotheses: one distribution may spread over al
 enters as its convex hull, which also holds the mean.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,8 @@ from infsup.compiler.schemes.product import Product
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Image
-from infsup.model.affine import Variable, variables_in
 from infsup.model.errors import ModelError
-from infsup.model.formulas import AllOf, AnyOf, Formula, Hull, count_pieces, pieces
+from infsup.model.formulas import AllOf, AnyOf, Formula, Hull, conjuncts, count_pieces, pieces, variables_of
 from infsup.model.problem import Problem
 from infsup.model.schemes import Bounded
 
@@ -28,7 +26,7 @@ def with_supports(problem: Problem, product: Product, formula: Formula, subject:
     signals = {signal.variable for signal in problem.signals}
     draws = {variable for observation in problem.observations for variable in observation.draw.terms}
     stated = [each.scheme.support for each in problem.observations if isinstance(each.scheme, Bounded)]
-    uses = {part: _variables(part) for part in _conjuncts(AllOf((formula, *stated)))}
+    uses = {part: variables_of(part) for part in conjuncts(AllOf((formula, *stated)))}
     kept: dict[Formula, None] = dict.fromkeys(uses)
     families = list(product.families)
     for index, (family, observation) in enumerate(zip(families, problem.observations, strict=True)):
@@ -66,17 +64,3 @@ def _is_bounded(support: Image) -> bool:
     """A set is bounded if it is so along each axis and against their sum."""
     axes = np.eye(support.origin.size)
     return all(support.certify(direction).value < np.inf for direction in (*axes, -axes.sum(axis=0)))
-
-
-def _conjuncts(formula: Formula) -> Iterator[Formula]:
-    if isinstance(formula, AllOf):
-        for part in formula.parts:
-            yield from _conjuncts(part)
-    else:
-        yield formula
-
-
-def _variables(formula: Formula) -> set[Variable]:
-    if isinstance(formula, AllOf | AnyOf):
-        return set().union(*map(_variables, formula.parts))
-    return set(variables_in([formula.expression]))

@@ -18,7 +18,7 @@ _GAP = 1e-8
 
 
 class Bodies(NamedTuple):
-    """The parameters `origin + matrix @ y`, where `G y <= b` and each ball's rows of `offsets - U y` are within its radius."""
+    """The parameters `origin + matrix @ y`, where `G y <= b` and `offsets - U y` lies in the balls."""
 
     origin: Array
     matrix: Array

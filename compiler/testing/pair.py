@@ -51,7 +51,7 @@ class _Proposal(NamedTuple):
     points: list[Array]
     claim: float
     is_solved: bool
-    is_capped: bool
+    is_capped: Array  # for each weight
     attempts: Callable[[], Iterator[tuple[Array, list[Side]]]]
 
 
@@ -87,10 +87,13 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
     level = -shared if -np.inf < shared < 0 else 1.0
     propose = _by_affinity if first.product.is_simple else _by_moments
     is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
+    growth = np.ones(first.product.size)
     for attempt in range(_ROUNDS):
         if best.log_risk == 0 and _coincide(regions, best):
             return replace(best, affinity=0.0, floor=0.0)
         scaling = scaling_at(list(zip(regions, points, strict=True)), level)
+        if scaling.units.size == scaling.sensitivities.size:
+            scaling = scaling._replace(units=scaling.units * growth, sensitivities=scaling.sensitivities * growth)
         try:
             proposal = propose(
                 [Window.of(each, scaling, v) for each, v in zip(regions, points, strict=True)], scaling, solve
@@ -104,7 +107,7 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
         if shared >= best.affinity:
             best = replace(best, points=(points[0], points[1]), affinity=shared)
         is_resolved = proposal.claim < -_NEGLIGIBLE * level
-        is_dual_bound = proposal.is_solved and not proposal.is_capped and not first.product.is_simple
+        is_dual_bound = proposal.is_solved and not proposal.is_capped.any() and not first.product.is_simple
         best = replace(best, floor=max(best.affinity, min(proposal.claim, 0.0)) if is_dual_bound else best.affinity)
         if is_resolved or not proposal.is_solved:
             best = _improved(best, proposal, scaling, first, solve.settings)
@@ -115,11 +118,13 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
         if is_scaled and best.log_risk < 0 and is_tight(best.log_risk, best.floor, solve.settings):
             break
         has_stalled = best.log_risk >= before.log_risk * (1 + 1e-9) and 0.1 < -proposal.claim / level < 10
-        if (attempt and has_stalled) or (is_cut_short and not proposal.is_solved):
+        if (attempt and has_stalled and not proposal.is_capped.any()) or (is_cut_short and not proposal.is_solved):
             break
         if best.affinity == -np.inf and best.log_risk < _CERTAIN:
             break
         found = -shared if first.product.is_simple and np.isfinite(shared) else -proposal.claim
+        # Weights at their cap that gain little work across a gap far narrower than their sets.
+        growth = np.where(proposal.is_capped & (found < 30 * level), growth * _WIDEST, growth)
         level = float(np.clip(found, 1e-9 * level, 1e6 * level))
     return best
 
@@ -129,10 +134,10 @@ def _coincide(regions: tuple[Region, Region], pair: Pair) -> bool:
     points = pair.points
     values = [region.parameters(v) for region, v in zip(regions, points, strict=True)]
     terms = sum(
-        np.abs(region.image.origin) + abs(region.image.matrix) @ np.abs(v) + 0.1 * region.spread
+        (np.abs(region.image.origin) + abs(region.image.matrix) @ np.abs(v) + 0.1 * region.spread)[: values[0].size]
         for region, v in zip(regions, points, strict=True)
     )
-    is_same = np.abs(values[0] - values[1]) <= 64 * EPSILON * np.asarray(terms)[: values[0].size]
+    is_same = np.abs(values[0] - values[1]) <= 64 * EPSILON * terms
     return bool(is_same.all()) and (regions[0].product.is_simple or pair.affinity == 0)
 
 
@@ -183,7 +188,9 @@ def _by_affinity(windows: list[Window], scaling: Scaling, solve: Solve) -> _Prop
                     ],
                 )
 
-    return _Proposal(points, -float(outcome[separation.cost][0]), _is_solved(outcome), False, attempts)
+    return _Proposal(
+        points, -float(outcome[separation.cost][0]), _is_solved(outcome), np.zeros(product.size, bool), attempts
+    )
 
 
 def _by_moments(windows: list[Window], scaling: Scaling, solve: Solve) -> _Proposal:
@@ -203,7 +210,7 @@ def _by_moments(windows: list[Window], scaling: Scaling, solve: Solve) -> _Propo
         [_inside(side.window, side.hardest(outcome, 0.5)) for side in sides],
         float(outcome[objective][0]) * scaling.level,
         _is_solved(outcome),
-        bool(np.abs(outcome[relative]).max() > 0.99 * _WIDEST),
+        np.abs(outcome[relative]) > 0.9 * _WIDEST,
         lambda: iter([(outcome[weights], [side.side(outcome) for side in sides])]),
     )
 

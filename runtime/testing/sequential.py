@@ -127,7 +127,7 @@ class Monitor:
         self._run = _Run(rule, 1)
 
     def update(self, /, **data: Any) -> bool:
-        """Take one step, given by observation name, and say whether the test has stopped. After that it reads no more."""
+        """Take one step, given by observation name, and say whether the test has stopped for good."""
         run, statistic = self._run, self._run.rule.detectors.statistic
         if self.stopped_at is None:
             run.advance(np.zeros(1, int), statistic.totals(statistic.checked(data, may_be_batch=False))[:, None])
