@@ -143,3 +143,32 @@ def test_a_set_beyond_double_precision_is_reported():
     text = "param A\nsignal x in ball(4, radius = {})\nobserve y ~ gaussian(A @ x, sigma = 1)\nestimate e: x"
     assert not solved(text.format(1e9), A=A).notes
     assert "Rounding" in solved(text.format(1e16), A=A).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options"),
+    [
+        ("poisson(50 * abs(A) @ x)", ""),
+        ("poisson(1e10 * abs(A) @ x)", "with confidence = 0.9"),
+        ("bernoulli(x) repeat 30", ""),
+        ("bounded(u, support = box(shift * ones(4), shift + unit * ones(4))) repeat 30", ""),
+        ("gaussian(A @ x, sigma = 0.2)", 'with loss = "l1"'),
+    ],
+)
+def test_units_do_not_matter_for_other_noise_or_losses(scheme, options):
+    text = f"""
+    param A
+    param unit = 1
+    param shift = 0
+    param size = 1
+    signal u in reals(4)
+    let x = (u - shift) / unit
+    assume 0 <= x <= 1
+    observe y ~ {scheme}
+    estimate e: size * x {options}
+    """
+    plain = solved(text, A=A).risk
+    for label in ("tiny", "mixed", "shifted", "target"):
+        found, slack = solved(text, A=A, **CHANGES[label]), 0.01 if label == "shifted" else 5e-4
+        assert found.risk / CHANGES[label].get("size", 1) == pytest.approx(plain, rel=slack), label
+        assert found.solver_gap <= 1e-4, label
