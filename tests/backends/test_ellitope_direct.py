@@ -106,17 +106,32 @@ def test_a_piece_of_no_dimension_changes_nothing():
     assert (union.objective, len(union.priors)) == (pytest.approx(alone.objective), 2)
 
 
-def test_a_budget_with_an_unbounded_auxiliary_variable():
+def denoise_within(constrain):
+    """With t <= 1 and further constraints. In unit noise the risk is the largest sum of t / (1 + t)."""
     constraints = ProgramBuilder()
-    t, idle = constraints.variable(3), constraints.variable()
+    t = constraints.variable(3)
     constraints.nonnegative(1 - t)
-    constraints.second_order(idle, t)
-    A, forms = (
-        np.tril(np.full((3, 3), 2.0)),
-        Forms(np.eye(3), np.arange(3), (), (ConicBudget.of(np.arange(3), constraints),)),
-    )
-    answer = EllitopeProgram((Piece(A, np.eye(3), forms),)).solve_directly(Settings())
-    assert (answer.status, answer.objective) == (Status.SOLVED, pytest.approx(0.855208, rel=1e-4))
+    constrain(constraints, t)
+    forms = Forms(np.eye(3), np.arange(3), (), (ConicBudget.of(np.arange(3), constraints),))
+    return EllitopeProgram((Piece(np.eye(3), np.eye(3), forms),)).solve_directly(Settings())
+
+
+@pytest.mark.parametrize(
+    ("constrain", "value"),
+    [
+        pytest.param(lambda program, t: program.second_order(program.variable(), t), 1.5, id="unbounded auxiliary"),
+        pytest.param(lambda program, t: program.nonnegative((t[0] - 0.5) * np.array([1, -1])), 4 / 3, id="no interior"),
+        pytest.param(lambda program, t: program.zero(t[1]), 1.0, id="a side of no length"),
+        pytest.param(lambda program, t: program.zero(t - 0.25), 0.6, id="one point"),
+    ],
+)
+def test_degenerate_budgets(constrain, value):
+    answer = denoise_within(constrain)
+    assert (answer.status, answer.objective) == (Status.SOLVED, pytest.approx(value, rel=1e-4))
+
+
+def test_an_empty_budget_is_a_failure():
+    assert denoise_within(lambda program, t: program.nonnegative(t - 2)).status is Status.FAILED
 
 
 @pytest.mark.parametrize("size", [1e-8, 1e8])

@@ -10,6 +10,7 @@ Once equalities and idle variables are eliminated, t = t_0 + T w, and the point 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from infsup.backends.ellitope.direct.steps import safe
 from infsup.backends.linear import Linear, stack
 
 _CENTRING_STEPS = 60
+_WIDENING = 1e-10
 
 
 class Section(NamedTuple):
@@ -83,20 +85,36 @@ class Hull:
 
     def centre(self, weights: Array) -> tuple[HullPoint, Array]:
         """The point that maximises the sum of `weights * ln t` less the barrier, and the multipliers that hold it."""
-        targets, none = np.ones(self.h.size), np.zeros(weights.size)
-        targets[: weights.size] += weights
-        unit, size = self.cones.unit, max(1.0, np.abs(self.h).max())
-        point = HullPoint(self, np.zeros(self.G.shape[1]), Pair(self.cones, unit * size, targets * unit / size))
-        for _ in range(_CENTRING_STEPS):
-            move = point.offer(none, targets, None)[1](none, none)
-            step = safe([point.test(move)])
-            point = point.moved(move, step)
-            if step == 0 or (step == 1 and np.abs(move.pair.dx / point.pair.x)[: weights.size].max() < 0.2):
-                break
+        point = self._approach(weights)
+        if point is None:
+            # A set without an interior gains one; its multipliers still bound the cost of the set as given.
+            self.h = self.h + _WIDENING * max(1.0, np.abs(self.h).max()) * self.cones.unit
+            point = self._approach(weights)
+        if point is None:
+            raise np.linalg.LinAlgError("the budget is empty or unbounded")
         # The rows t >= 0 stood in for the forms, which now take over their part of the multipliers.
         z = point.pair.y.copy()
         z[: weights.size] /= 1 + weights
         return replace(point, pair=replace(point.pair, y=z)), z[: weights.size] * weights
+
+    def _approach(self, weights: Array) -> HullPoint | None:
+        targets, none = np.ones(self.h.size), np.zeros(weights.size)
+        targets[: weights.size] += weights
+        unit, size, residual = self.cones.unit, max(1.0, np.abs(self.h).max()), 1.0
+        point = HullPoint(self, np.zeros(self.G.shape[1]), Pair(self.cones, unit * size, targets * unit / size))
+        with suppress(np.linalg.LinAlgError):
+            for _ in range(_CENTRING_STEPS):
+                move = point.offer(none, targets, None)[1](none, none)
+                step = safe([point.test(move)])
+                point = point.moved(move, step)
+                if step == 0:
+                    break
+                # No step is ever full if an auxiliary variable is unbounded, but then the multipliers stay small.
+                residual *= 1 - step
+                feasible = step == 1 or (residual < 1e-10 and point.pair.y.max() * size < 1e6 * targets.max())
+                if feasible and np.abs(move.pair.dx / point.pair.x)[: weights.size].max() < 0.2:
+                    return point
+        return None
 
 
 class HullMove(NamedTuple):
