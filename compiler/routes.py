@@ -9,7 +9,7 @@ from infsup.compiler.plan import Plan
 from infsup.model.errors import ModelError, SolveError
 
 AUTO, STRUCTURED = "auto", "structured"
-PATIENCE = 120.0  # predicted seconds, past which a quicker plan with a weaker guarantee goes first
+PATIENCE = 20.0  # predicted seconds, past which a quicker plan with a weaker guarantee goes first
 _RESERVES = ("cvxpy:SCS", "picos")  # `auto` turns to these only after the others have failed
 _ALWAYS_FITS = 100e6  # bytes
 
