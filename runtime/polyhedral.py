@@ -19,7 +19,8 @@ from infsup.runtime.estimates import Estimator
 from infsup.runtime.wording import percent
 
 _FEASIBLE = 1e-7  # the violation allowed in a recovered point, where the set is at unit scale
-_SOLVES = 3
+_SOLVES = 5
+_NEAR = 100.0  # data further than this many deviations from a point are rescaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,27 +37,31 @@ class RecoverySet:
         """The least misfit and the target there, or `None` if no point matches the exact rows."""
         first, product = self.origin.size - data.size, ConeProduct(self.cones)
         v, found = np.zeros(self.G.shape[1]), None
-        # Far from the origin a solver's tolerance is coarse, so a doubtful point is solved for again from itself.
+        slack, misses = self.b, self.origin[first:] - data
+        # A solver's error grows with the distance that it moves, so a doubtful point is solved for again from itself.
         for _ in range(_SOLVES):
-            program = ProgramBuilder()
+            size, program = max(np.abs(misses).max(initial=0.0) / _NEAR, 1.0), ProgramBuilder()
             step, worst = program.variable(v.size), program.variable(nonnegative=True)
-            program.in_cones(self.b - self.G @ v - self.G @ step, *self.cones)
-            misses = (self.outputs @ step + (self.origin + self.outputs @ v))[first:] - data
+            scales = 1 / np.maximum(product.largest(np.abs(slack)) / size, 1.0)[product.owners]
+            program.in_cones((slack / size - self.G @ step) * scales, *self.cones)
+            left = self.outputs[first:] @ step + misses / size
             for sign in (1, -1):
-                program.nonnegative(worst - sign * misses[:contrasts])
-            program.zero(misses[contrasts:])
+                program.nonnegative(worst - sign * left[:contrasts])
+            program.zero(left[contrasts:])
             outcome = find("clarabel").solve(program.minimise(worst), Settings())
             if outcome.status is Status.INFEASIBLE and not found:
                 return None
             if outcome.x is None:
                 break
-            v = v + outcome[step]
+            v = v + size * outcome[step]
             slack, values = self.b - self.G @ v, self.origin + self.outputs @ v
-            apart = np.abs(values[first:] - data)
-            violations = [-product.depth(slack), np.abs(slack[product.is_zero[product.owners]]), apart[contrasts:]]
-            if np.concatenate(violations).max(initial=0.0) <= _FEASIBLE + 1e-14 * np.abs(v).max(initial=0.0):
-                is_confirmed, found = found is not None, (float(apart[:contrasts].max(initial=0.0)), values[:first])
-                if found[0] <= threshold or is_confirmed:
+            misses = values[first:] - data
+            equalities = np.concatenate([slack[product.is_zero[product.owners]], misses[contrasts:]])
+            violation = max(np.abs(equalities).max(initial=0.0), -product.depth(slack).min(initial=0.0))
+            if violation <= _FEASIBLE + 1e-14 * np.abs(v).max():
+                misfit = float(np.abs(misses[:contrasts]).max(initial=0.0))
+                has_stalled, found = found is not None and misfit > found[0] / 2, (misfit, values[:first])
+                if misfit <= threshold or has_stalled:
                     break
         if found is None:
             raise SolveError("Clarabel recovered no signal that the model allows", None, "check the data's units")

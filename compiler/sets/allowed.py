@@ -82,7 +82,7 @@ def unseen_direction(view: ConicSet, whitened: Affine, target: Affine, *others: 
     if outcome.status is not Status.SOLVED:
         return None
     points = [each.space.point(each.units * outcome[move]) for each, move in zip(views, moves, strict=True)]
-    return {variable: sum(point[variable] for point in points if variable in point) for variable in points[0]}
+    return {variable: np.sum([p[variable] for p in points if variable in p], axis=0) for variable in points[0]}
 
 
 def unidentified(problem: Problem, direction: Point, span: Span | None) -> ModelError:

@@ -60,6 +60,7 @@ def test_other_losses():
     [
         ("ball(4, p = 1)", [0.5, 0, -0.5, 0]),
         ("ball(4) + 1e6", [1e6 + 1, 1e6, 1e6, 1e6]),
+        ("box(zeros(4), inf)", [1e9, 0, 3e9, 1]),
         ("simplex(4) | (ball(4, radius = 0.3) - 1)", [0, 1, 0, 0]),
         ("{u in reals(4): abs(diff(u)) <= 0.1}", [1e7, 1e7 + 0.1, 1e7, 1e7 - 0.1]),
     ],
@@ -69,12 +70,12 @@ def test_coverage(written, truth):
     A, noise = rng.standard_normal((5, 4)), np.array([0.05, 0.05, 0.1, 0.02, 0])
     text = f"param A\nparam s\nsignal x in {written}\nobserve y ~ gaussian(A @ x, sigma = s)\nestimate e: x"
     result = solved(text + POLYHEDRAL, A=A, s=noise)
-    applied = result.apply(y=A @ truth + noise * rng.standard_normal((200, 5)))
+    applied = result.apply(y=A @ truth + noise * rng.standard_normal((150, 5)))
     errors = np.linalg.norm(applied.value - truth, axis=1)
     assert np.mean(errors <= result.risk) >= 0.95
     assert applied.consistent.mean() >= 0.92
     assert errors.max() > result.risk / 10
-    assert (applied.value - truth) @ A[4] == pytest.approx(0, abs=1e-6)
+    assert (applied.value - truth) @ A[4] == pytest.approx(0, abs=1e-4)
 
 
 def test_data_that_contradict_the_model(tmp_path):

@@ -203,6 +203,13 @@ def test_edge_cases(backend, text, bias, deviation):
         assert result.lower_bound >= 0.99 * result.risk - 1e-6
 
 
+def test_a_paraboloid_needs_an_unbiased_estimate():
+    text = "signal x in reals(3)\nassume sum_squares(x[:2]) <= x[2]\nobserve y ~ gaussian(cumsum(x), sigma = 1)\n"
+    result = solved(text + "estimate t: x[1]")
+    assert result.weights == pytest.approx([-1, 1, 0], abs=1e-9)
+    assert result.risk == pytest.approx(2**0.5)
+
+
 def test_a_direction_between_two_rays_is_not_identified():
     with pytest.raises(infsup.ModelError, match=r"x\[0\] = 1, x\[1\] = -1"):
         solved("signal x in box([0, 0], inf)\nobserve y ~ gaussian(sum(x), sigma = 1)\nestimate t: x[0]")
@@ -272,3 +279,21 @@ def test_coverage_at_the_hardest_signal():
     low, high = result.apply(y=mean + 0.5 * np.random.default_rng(1).standard_normal((40_000, x.size))).interval.T
     jump = np.diff(signal["a"])[0]
     assert np.mean((low <= jump) & (jump <= high)) == pytest.approx(0.95, abs=0.004)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_larger_set_or_more_noise_never_helps(seed):
+    rng = np.random.default_rng(seed)
+    text = (
+        """
+    param A
+    param radius
+    param sigma
+    signal x in ball(4, radius = radius, p = 1.5) & box(-0.3 * ones(4), 1)
+    observe y ~ gaussian(A @ x, sigma = sigma)
+    estimate t: x[0] - x[3]"""
+        + INTERVAL * (seed % 2)
+    )
+    A, sigma = rng.standard_normal((3, 4)), 10 ** rng.uniform(-2, 0)
+    risks = [solved(text, A=A, radius=r, sigma=s * sigma).risk for r, s in ((1, 1), (1.2, 1), (1.2, 1.2))]
+    assert np.diff(risks).min() > -1e-6 * risks[0]

@@ -111,4 +111,4 @@ def _divergence(p: Array | float, q: Array) -> Array:
 
 
 def _lengths(matrix: sp.csc_array) -> Array:
-    return np.sqrt(matrix.power(2).T @ np.ones(matrix.shape[0]))
+    return np.asarray(np.sqrt(matrix.power(2).T @ np.ones(matrix.shape[0])))

@@ -25,6 +25,7 @@ _WORK = 160  # in each stage, as products of square matrices
 _SMALL = 200  # unknowns; below this, the work is reckoned as if there were this many
 _KEPT_RISK = 0.95  # the share of a prior's Bayes risk that its leading directions must hold
 _MOST_PRECISE = 1e4  # where an edge along a free direction starts
+_LONGEST = 1e4  # an edge, in units of the noise
 _CENTRING_SECONDS = 1.0
 
 
@@ -85,14 +86,17 @@ class Search:
         """The edges, stretched or shrunk until they just fit, and what they prove."""
         V = V[:, np.abs(self.B @ V).any(axis=0) | np.abs(self.A @ V).any(axis=0)]
         if self.may_move and V.size:
-            centre = self.room.best_centre(V / max(self.room.gauge(V, centre), 1e-3), centre)
-        observed = self.A @ V
-        gauge = (
-            max(self.room.gauge(V, centre), 1e-5 * np.linalg.norm(observed, axis=0).max(initial=0.0)) if V.size else 0
-        )
-        if not 1e-100 < gauge < np.inf:
+            centre = self.room.best_centre(V if self.room.gauge(V, centre) > 1 else self._stretched(V, centre), centre)
+        V = self._stretched(V, centre) if V.size else V
+        if not V.any():
             return Fitted(Bound(0.0, ""), V, centre)
-        return Fitted(cube_bound(observed / gauge, self.B @ V / gauge, self.measure), V / gauge, centre)
+        return Fitted(cube_bound(self.A @ V, self.B @ V, self.measure), V, centre)
+
+    def _stretched(self, V: Array, centre: Array) -> Array:
+        """An edge far longer than the noise gains nothing, and would only put the hardest signal far away."""
+        seen = np.linalg.norm(self.A @ V, axis=0)
+        gauge = max(self.room.gauge(V, centre), 1e-12 * seen.max())
+        return np.asarray(V / np.maximum(gauge, seen / _LONGEST)) if gauge > 0 else 0 * V
 
     def corners(self, fitted: Fitted) -> tuple[Array, Array]:
         """Two opposite vertices, chosen so that the target differs much between them."""

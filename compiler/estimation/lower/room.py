@@ -22,7 +22,7 @@ from infsup.model.operators import Array, Matrix, dense, selection
 
 _GRAM_ENTRIES = 2_000_000  # past this many, the cruder extent that treats each row alone
 _EXPONENTIAL_SLOPE = 2.5  # the exponential cone holds the ball of radius 1 / this around its axis
-_LARGEST_GROWTH = 1e3
+_LARGEST_GROWTH = 30.0
 
 
 class Norms(NamedTuple):

@@ -44,12 +44,12 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
         target = replace(target, confidence=_DEFAULT_CONFIDENCE)
     scene = Scene.of(problem, target.expression)
     entrywise, rows = Entrywise.of(scene, target), target.expression.rows
-    structure = (scene.describe(), "one contrast is designed for each entry of the target")
+    structure: tuple[str, ...] = (scene.describe(), "one contrast is designed for each entry of the target")
     alone = Plan("polyhedral", structure, partial(_design, entrywise, None, notes), entrywise.size, rows, rank=1)
     spectral = None if target.loss == "linf" or rows == 1 else Spectral.of(scene, target)
     if spectral is None:
         return [alone]
-    structure += ("contrasts are also designed together on an ellitope, and the smaller radius is kept",)
+    structure = (*structure, "contrasts are also designed together on an ellitope, and the smaller radius is kept")
     return [Plan("polyhedral", structure, partial(_design, entrywise, spectral, notes), spectral.size), alone]
 
 

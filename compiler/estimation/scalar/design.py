@@ -11,18 +11,20 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from infsup.backends.depth import ConeProduct
 from infsup.backends.modulus.box import Box
 from infsup.backends.modulus.program import ModulusProgram, Piece, Proposal, Side
 from infsup.compiler.estimation.scalar.criteria import Criterion
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.support import Claim, Image, settle
 from infsup.compiler.sets.symmetry import cancelled, is_symmetric, opposite_rows
+from infsup.compiler.sets.system import System
 from infsup.compiler.solve import Solve
 from infsup.model.errors import SolveError
 from infsup.model.operators import Array
 
 _SOLVES = 5
-_NEGLIGIBLE = 1e-9  # of the target's unit: a risk below this is zero, as far as a gap can tell
+_NEGLIGIBLE = 1e-8  # of the target's unit: a risk below this is zero, as far as a gap can tell
 
 
 class Member(NamedTuple):
@@ -81,6 +83,26 @@ class ScalarDesign:
         return ScalarDesign(images, criterion, program, opposite)
 
     def solve(self, solve: Solve) -> Solution:
+        """A paraboloid leaves a solver no interior to approach from, so there the cones with rays are dropped too."""
+        found, failure = [], None
+        try:
+            found.append(self._solved(solve))
+        except SolveError as error:
+            failure = error
+        if (failure or found[0].gap > solve.settings.gap) and any(map(_has_curved_rays, self.images)):
+            outer = ScalarDesign.of(tuple(map(_without_rays, self.images)), self.program.noisy, self.criterion)
+            try:
+                found.append(outer._solved(solve))
+            except SolveError as error:
+                if found and found[0].gap < 0.9:  # beyond that, only rounding makes the risk finite
+                    return found[0]
+                cause = "the set is unbounded and curved, as a paraboloid is, so there may be none: bound the signal"
+                raise SolveError("found no linear estimate with a finite risk", None, cause) from error
+        if failure and not found:
+            raise failure
+        return min(found, key=lambda solution: solution.rule.risk)
+
+    def _solved(self, solve: Solve) -> Solution:
         """Solves again while the program's unit was far off, or its model of the criterion is rough."""
         program, is_direct = self.program, solve.is_structured and self.program.box is not None
         solve = replace(solve, is_structured=is_direct)
@@ -161,13 +183,30 @@ class ScalarDesign:
         shares = np.maximum([part.share for part in side], 0.0)
         extra = max(least - shares.sum(), 0.0) / shares.size
         found = []
-        for piece in np.flatnonzero(shares + extra > 1e-9 * shares.max()):
+        for piece in np.flatnonzero(shares + extra > 1e-9 * shares.max()).tolist():
             system, share = self.images[piece].view.system, shares[piece] + extra
             point = side[piece].point + extra * system.inside if extra else side[piece].point
             if (v := system.pulled_inside(point / share)) is not None:
-                found.append(Member(int(piece), v, share))
+                found.append(Member(piece, v, share))
         total = sum(member.share for member in found)
         return [member._replace(share=member.share / total) for member in found]
+
+
+def _has_curved_rays(image: Image) -> bool:
+    system = image.view.system
+    return bool((~system.balance.is_bounding & (system.product.widths > 1)).any())
+
+
+def _without_rays(image: Image) -> Image:
+    """A larger set, in which only the cones that bound it are left."""
+    system, product = image.view.system, image.view.system.product
+    is_kept = system.balance.is_bounding | product.is_zero
+    rows, ends = np.flatnonzero(is_kept[product.owners]), np.cumsum([run.copies for run in product.cones])
+    runs = (
+        run._replace(copies=int(part.sum())) for run, part in zip(product.cones, np.split(is_kept, ends), strict=False)
+    )
+    outer = System(system.G[rows], system.b[rows], ConeProduct(tuple(run for run in runs if run.copies)))
+    return Image(replace(image.view, system=outer), image.matrix, image.origin)
 
 
 def _unit(piece: Piece, noisy: int) -> float:
