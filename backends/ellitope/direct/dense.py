@@ -46,6 +46,16 @@ def ridge_root(matrix: Array) -> Array:
     return np.asarray(lapack.dtpqrt(0, min(side, max(8, side // 16), 32), np.eye(side).T, matrix.T)[0])
 
 
+def eigenbasis(matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues and eigenvectors in the matrix's own precision, where NumPy always works in double."""
+    if matrix.dtype != np.float32:
+        return np.linalg.eigh(matrix)
+    values, vectors, failure = lapack.ssyevd(matrix.T, lower=True)
+    if failure:
+        raise np.linalg.LinAlgError("the eigenvalues did not converge")
+    return values, vectors.astype(float)
+
+
 def common_basis(first: Array, second: Array) -> tuple[Array, Array]:
     """Unit vectors that diagonalise two symmetric matrices, the second positive definite; and the dual basis."""
     factor = cholesky(second)

@@ -81,7 +81,7 @@ class MatrixEstimate:
         for part, rows, Z, entries in zip(self.parts, self.rows, self.Z, limits.layout.entries, strict=True):
             own_D, own_seen = weights.D[:, part.columns], weights.seen[:, part.columns]
             X = own_D.T @ own_D
-            basis, dual = newton_basis(X, own_seen.T @ own_seen, Z)
+            basis, dual = newton_basis(X, own_seen.T @ own_seen, Z, work)
             pencil = part.stack.pencil(rows @ basis, work)
             frames.append(Frame(part.columns, entries, basis.astype(work), dual.astype(work), pencil, Z.astype(work)))
             residuals.append((X - part.stack.combine(rows, limits.pair.x[entries])).astype(work, copy=False))

@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from infsup.backends.conic import Array
-from infsup.backends.ellitope.direct.dense import cholesky_solve, common_basis, nudged_cholesky
+from infsup.backends.ellitope.direct.dense import cholesky_solve, common_basis, eigenbasis, nudged_cholesky
 from infsup.backends.ellitope.direct.limits import Reply
 from infsup.backends.ellitope.direct.schur import Pencil
 
@@ -41,11 +42,11 @@ class Frame(NamedTuple):
     Z: Array
 
 
-def newton_basis(X: Array, Y: Array, Z: Array) -> tuple[Array, Array]:
+def newton_basis(X: Array, Y: Array, Z: Array, work: DTypeLike) -> tuple[Array, Array]:
     """Unit vectors in which the operator is nearly diagonal, and the dual basis."""
     mu = Z.trace() / len(Z)
     balance = np.sqrt(mu * (Y.trace() + 1e-30) / (2 * X.trace() + 1e-12 * mu))
-    sizes, vectors = np.linalg.eigh(X * (2 * balance / mu) + Y / balance)
+    sizes, vectors = eigenbasis((X * (2 * balance / mu) + Y / balance).astype(work))
     small, large = np.split(vectors, [sizes.searchsorted(np.sqrt(sizes.mean()))], axis=1)
     if large.shape[1] < 2:
         return vectors, vectors

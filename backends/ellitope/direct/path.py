@@ -24,7 +24,7 @@ _MOST_ITERATIONS = 200
 _PATIENCE = 8  # brackets in a row that are hardly narrower
 _ROOM = 0.9  # the part of the gap that is used; the rest is left to an independent certificate
 
-FILL = 0.8  # the part of its tightest limit that the first prior takes
+FILL = 0.9  # the part of its tightest limit that the first prior takes
 
 Move = TypeVar("Move")
 

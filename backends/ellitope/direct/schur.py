@@ -115,7 +115,7 @@ class _Rows:
         half, columns = np.zeros_like(kernel), np.ascontiguousarray(self.exact.T)
         by_row, complement = np.zeros((plain, plain)), np.zeros((stack.entries, stack.entries))
         for members, u, others, v in _rank_one_blocks(kernel):
-            half[members[:, None], others] = np.outer(u, v)
+            half[members[:, None], others] = u[:, None] * v
             left, right = columns[members] * np.sqrt(2 * u)[:, None], columns[others] * np.sqrt(v)[:, None]
             left, right = left.T @ left, right.T @ right
             self._add_blocks(complement, left, right)
@@ -153,13 +153,15 @@ def _packed(matrices: Array) -> Array:
 
 def _rank_one_blocks(kernel: Array) -> list[tuple[Array, Array, Array, Array]]:
     """Rows, u, columns and v of disjoint positive blocks u v' that, with their transposes, are near the kernel."""
-    found, others, logs = [], np.arange(len(kernel)), np.log(kernel)
+    found, others, logs = [], np.arange(len(kernel)), np.log(kernel).astype(np.float32)
     while others.size:
-        ratios = logs - logs[others.size // 2]
-        high, low = ratios.max(axis=1), ratios.min(axis=1)
-        alike = ~(high - low > _SPREAD)
-        levels = (high + low)[alike] / 2
+        ratios = logs - logs[others.size // 2, :, None]  # the kernel is symmetric, and columns reduce faster
+        high, low = ratios.max(axis=0), ratios.min(axis=0)
+        apart = high - low > _SPREAD
+        alike, rest = np.flatnonzero(~apart), np.flatnonzero(apart)
+        levels = (high + low)[alike].astype(float) / 2
         v = np.exp((logs[alike].sum(axis=0) - levels.sum()) / levels.size)
-        found.append((others[alike], np.exp(levels), others, np.where(alike, v / 2, v)))
-        others, logs = others[~alike], logs[~alike][:, ~alike]
+        v[alike] /= 2
+        found.append((others[alike], np.exp(levels), others, v))
+        others, logs = others[rest], logs.take(rest, axis=0).take(rest, axis=1)
     return found
