@@ -38,4 +38,6 @@ class LeastNorm:
         if self._inverse is not None:
             return np.asarray(self._inverse @ (self._scales * r))
         rows = self._matrix.shape[0]
-        return np.asarray(self._factors.solve(self._damping * np.concatenate([np.zeros(rows), self._scales * r]))[:rows])
+        return np.asarray(
+            self._factors.solve(self._damping * np.concatenate([np.zeros(rows), self._scales * r]))[:rows]
+        )

@@ -21,7 +21,7 @@ from infsup.model.operators import Array, Matrix, dense
 _LARGEST = 2500  # unknowns, since the search holds dense square matrices
 _STAGES = (Stage(8, 0.6), Stage(24, 0.15), Stage(80, 0.03))
 _EVALUATIONS = 40  # in each stage, unless that would pass the work below
-_WORK = 160  # in each stage, as products of square matrices
+_WORK = 100  # in each stage, as products of square matrices
 _SMALL = 200  # unknowns; below this, the work is reckoned as if there were this many
 _KEPT_RISK = 0.95  # the share of a prior's Bayes risk that its leading directions must hold
 _MOST_PRECISE = 1e4  # where an edge along a free direction starts
