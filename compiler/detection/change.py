@@ -20,6 +20,7 @@ from infsup.compiler.plan import Plan
 from infsup.compiler.solve import Solve
 from infsup.model.affine import Affine
 from infsup.model.errors import ModelError
+from infsup.model.formulas import variables_of
 from infsup.model.operators import Array, Identity, Operator, from_coordinates
 from infsup.model.problem import Problem
 from infsup.model.schemes import Bounded, Gaussian, Observation
@@ -58,7 +59,8 @@ class _Stream:
     def is_steady(self) -> bool:
         """A change in the mean leaves the noise as it is."""
         value = self.scheme.noise.value if self.scheme.noise else None
-        return not (isinstance(value, Affine) and value.terms.keys() & self.scheme.mean.terms.keys())
+        own = set(value.terms) if isinstance(value, Affine) else set()
+        return own.union(*map(variables_of, tied_to(self.problem, own))).isdisjoint(self.scheme.mean.terms)
 
     @property
     def is_free(self) -> bool:

@@ -61,6 +61,7 @@ class _Caught(NamedTuple):
 
     magnitude: float
     contrasts: Sequence[Contrast] = ()
+    has_failed: bool = False
 
 
 def plans(problem: Problem, target: FaultDetection) -> list[Plan]:
@@ -115,18 +116,13 @@ def _designed(watch: _Watch, frames: int, solve: Solve) -> FaultRule:
             watch.target.span,
             "bound the nominal signals more tightly, and check that the magnitude forces a change in the observations",
         )
-    magnitudes = _by_shape(watch, np.array([[caught.magnitude for caught in row] for row in found]))
-    for shape, name in enumerate(magnitudes):
-        own = [index for index, owner in enumerate(watch.shapes) if owner == shape]
-        largest = max(watch.pieces[index].top for index in own)
-        for step, magnitude in enumerate(magnitudes[name]):
-            if magnitude >= largest and not all(found[index][step].contrasts for index in own):
-                magnitudes[name][step] = math.inf
-        magnitudes[name] = np.minimum.accumulate(magnitudes[name]).tolist()
+    magnitudes, failures = _magnitudes(watch, found), sum(caught.has_failed for row in found for caught in row)
+    note = f"{failures} test(s) could not be proved and are left out, so another backend may give smaller magnitudes."
     checkpoints = (_checkpoint(watch, step, [row[step] for row in found]) for step in range(len(watch.rows)))
     return FaultRule(
         method="affine",
         channels=tuple(map(stream_of, watch.problem.observations)),
+        notes=(note,) * bool(failures),
         horizon=frames,
         false_alarm=watch.target.false_alarm,
         miss=watch.target.miss,
@@ -145,11 +141,16 @@ def _follow(watch: _Watch, solve: Solve, piece: Part) -> list[_Caught]:
     starts = [Start((piece.middle, low.inside)) for low in watch.nominal[0]]
     with np.errstate(all="ignore"):
         for step in reversed(range(len(watch.rows))):
-            contrasts = []
-            for comparison, start in zip(watch.comparisons(piece, step), starts, strict=True):
-                if (contrast := _contrast(comparison, piece.top, solve, start)) is None:
-                    return [_Caught(piece.top)] * (step + 1) + found
-                contrasts.append(contrast)
+            pairs = zip(watch.comparisons(piece, step), starts, strict=True)
+            try:
+                tried = [_contrast(comparison, piece.top, solve, start) for comparison, start in pairs]
+            except SolveError:
+                if not found or found[0].has_failed:
+                    raise
+                found.insert(0, _Caught(piece.top, has_failed=True))
+                continue
+            if len(contrasts := [contrast for contrast in tried if contrast]) < len(tried):
+                return [_Caught(piece.top)] * (step + 1) + found
             found.insert(0, _Caught(max(piece.bottom, *(contrast.ceiling for contrast in contrasts)), contrasts))
             starts = [contrast.hardest for contrast in contrasts]
     return found
@@ -164,6 +165,19 @@ def _contrast(comparison: Comparison, largest: float, solve: Solve, start: Start
         raise
     assert contrast.hardest.scale
     return contrast if contrast.ceiling < largest - _AT_THE_CAP * contrast.hardest.scale else None
+
+
+def _magnitudes(watch: _Watch, found: list[list[_Caught]]) -> dict[str, list[float]]:
+    """A shape's is that of its hardest piece. It is infinite where even its largest faults may be missed."""
+    magnitudes = _by_shape(watch, np.array([[caught.magnitude for caught in row] for row in found]))
+    for shape, name in enumerate(magnitudes):
+        own = [index for index, owner in enumerate(watch.shapes) if owner == shape]
+        largest = max(watch.pieces[index].top for index in own)
+        for step, magnitude in enumerate(magnitudes[name]):
+            if magnitude >= largest and not all(found[index][step].contrasts for index in own):
+                magnitudes[name][step] = math.inf
+        magnitudes[name] = np.minimum.accumulate(magnitudes[name]).tolist()
+    return magnitudes
 
 
 def _by_shape(watch: _Watch, by_piece: Array) -> dict[str, list[float]]:

@@ -81,8 +81,8 @@ def noise_range(problem: Problem, observation: Observation) -> NoiseRange:
         lows, highs = zip(*(_entry_bounds(view, value) for view in views), strict=True)
         noisiest = views[int(np.argmax(np.sum(highs, axis=1)))]
         v = Image.of(noisiest, value).maximise(np.ones(value.rows))[1]
-        points = (noisiest.point(noisiest.system.inside if v is None else v),)
-        return NoiseRange(np.max(highs, axis=0), least=np.maximum(np.min(lows, axis=0), 0.0), points=points)
+        point = noisiest.point(noisiest.system.inside if v is None else v)
+        return NoiseRange(np.max(highs, axis=0), least=np.maximum(np.min(lows, axis=0), 0.0), points=(point,))
     ends = [
         max(((Image.of(view, asked).maximise(np.array([sign])), view) for view in views), key=lambda end: end[0][0])
         for sign in (-1.0, 1.0)

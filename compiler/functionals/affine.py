@@ -6,6 +6,7 @@ the first piece and above S on the second. A signal is in 2 n such claims, and e
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -53,7 +54,7 @@ def _designed(setting: Setting, method: str, solve: Solve) -> Estimator:
     contrasts, count = [contrast for _, contrast in designs], len(setting.parts)
     length = max(0.0, *(contrast.ceiling for contrast in contrasts))
     dual = max(0.0, *(contrast.dual for contrast in contrasts))
-    estimator = partial(
+    estimator: Callable[..., Estimator] = partial(
         LinearEstimator if count == 1 else UnionEstimator,
         method=method,
         channels=setting.channels,

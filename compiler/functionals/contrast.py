@@ -39,6 +39,7 @@ _ROUNDS = 6
 _LEAST_SCALE = 1e-6  # a scale of zero is the constant estimate, whose moment bound is a limit
 _LEAST_PRICE = 1e-9
 _WELL_SCALED = 30.0
+_FINE_TOLERANCE = 1e-11
 _RUNAWAY = 1e5  # a scale that grows this much is on its way to hiding unbounded noise in rounding
 
 
@@ -121,6 +122,15 @@ class Comparison:
 
 
 def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
+    try:
+        return _refined(comparison, solve, start)
+    except SolveError as error:
+        if comparison.may_be_ever_noisier:
+            error.locate(None, "if a rate or a variance can grow without limit, give it an upper bound")
+        raise
+
+
+def _refined(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
     """Each round is scaled by the last one's answer, and magnified about its hardest points."""
     scale = start.scale or comparison.noticed(start.points) / comparison.level
     start, best, dual = start._replace(scale=scale), None, -math.inf
@@ -132,9 +142,7 @@ def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contr
                 raise
             break
         if found.scale > _RUNAWAY * scale and comparison.may_be_ever_noisier:
-            raise SolveError(
-                "no finite bound was found", None, "noise that grows with a signal needs an upper bound on it"
-            )
+            raise SolveError("no finite bound was found")
         dual = max(dual, found.dual)
         has_stalled = best is not None and found.ceiling >= best.ceiling - 1e-6 * abs(best.ceiling - comparison.cut)
         if found.ceiling < (best.ceiling if best else math.inf):
@@ -146,6 +154,8 @@ def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contr
             width = max(abs(best.ceiling - comparison.cut), 1e-3 * start.scale)
             if has_stalled or best.ceiling - dual <= solve.settings.gap / 10 * width:
                 break
+            # What is left is the solver's error, times the many noise levels that the set is wide.
+            solve = replace(solve, settings=replace(solve.settings, tolerance=_FINE_TOLERANCE))
         start = found.hardest
     if best is None:
         raise SolveError(f"the answer of {solve.backend.name} proves no finite bound")

@@ -74,8 +74,8 @@ class Part:
     @property
     def middle(self) -> Array:
         """A point well inside, at which the noise is of its usual size."""
-        inside = self.overview.view.system.inside
-        return (_in_view(self.region.view, self.overview.view, inside) + self.extremes[0][1] + self.extremes[1][1]) / 3
+        inside = _in_view(self.region.view, self.overview.view, self.overview.view.system.inside)
+        return np.asarray(np.mean([inside, *(v for _, v in self.extremes)], axis=0))
 
     def towards(self, v: Array, value: float) -> Array:
         """A point from `v` towards an extreme, at which n / d is as near this value as it gets."""

@@ -53,7 +53,7 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
     risk = length / 2 + 8 * EPSILON * max(abs(bottom), abs(top))
     contrasts = [rung.contrast for builder in builders for rung in builder.designed]
     searches = bisection.searches(builders)
-    bound = Deferred(partial(setting.lower_bound, searches))
+    bound: Deferred[LowerBound] = Deferred(partial(setting.lower_bound, searches))
     if setting.target.method is None and searches and (least := int((top - bottom) / risk) + 1) >= 3:
         finer = bins.finest(setting, solve, least, bins.most_bins(setting), searches[0][0].cut)
         if finer and finer.risk < risk:
@@ -87,7 +87,9 @@ def _gap(builders: list[Builder]) -> float:
 
 def _by_bins(setting: Setting, solve: Solve) -> Estimator:
     asked, most, middle = setting.target.bins, bins.most_bins(setting), float(np.mean(setting.span))
-    bound = Deferred(partial(_lower_bound, setting))
+    bound: Deferred[LowerBound] = Deferred(partial(_lower_bound, setting))
+    if setting.is_constant:
+        return _binned(Binning(setting, 1, solve), bound)
     if asked is None:
         found = bins.finest(setting, solve, 3, most, middle) or Binning(setting, 1, solve)
         note = f"At most {most} bins are tried; set `bins`, or use bisection, for a shorter interval."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infsup.compiler.functionals.contrast import Comparison, Start
+from infsup.compiler.functionals.contrast import Comparison, Start, ratio_at
 from infsup.compiler.functionals.pairs import Confusion, budget_for, confusion
 from infsup.compiler.functionals.parts import Part
 from infsup.compiler.schemes.product import Product
@@ -44,6 +44,14 @@ class Setting:
         return min(part.bottom for part in self.parts), max(part.top for part in self.parts)
 
     @property
+    def is_constant(self) -> bool:
+        """Most of the span is the slack in its proof."""
+        reached = [ratio_at(part.region, v) for part in self.parts for _, v in part.extremes]
+        return bool(np.ptp(reached) <= 1e-3 * np.ptp(self.span)) and all(
+            p.overview.view.system.is_bounded for p in self.parts
+        )
+
+    @property
     def channels(self) -> tuple[Channel, ...]:
         return tuple(map(Channel.of, self.problem.observations))
 
@@ -58,7 +66,8 @@ class Setting:
     def lower_bound(self, searches: Iterable[tuple[Comparison, Start]]) -> LowerBound:
         """Half the distance between two signals that cannot be told apart. The first search starts at the hardest."""
         budget = budget_for(self.product, self.chance, self.chance)
-        best, hardest = Confusion(0.0), ()
+        best = Confusion(0.0)
+        hardest: tuple[Mapping[str, Array], ...] = ()
         with np.errstate(all="ignore"):
             for comparison, start in searches:
                 hardest = hardest or self.named(comparison, start.points)

@@ -64,8 +64,9 @@ class FaultRule(AlarmRule):
     def advance(self, memory: Memory, seen: int, frames: Sequence[Array]) -> tuple[Memory, Array]:
         past = memory or [each[:, :0] for each in frames]
         memory = tuple(np.concatenate(pair, axis=1) for pair in zip(past, frames, strict=True))
-        statistics = np.full(frames[0].shape[:2], np.nan)
-        for step in range(statistics.shape[1]):
+        batch, count, _ = frames[0].shape
+        statistics = np.full((batch, count), np.nan)
+        for step in range(count):
             if checkpoint := self._by_row.get(seen + step):
                 statistics[:, step] = checkpoint.evidence(memory).max(axis=1)
         return memory, statistics

@@ -121,9 +121,10 @@ def test_variances_that_move_separately(entries):
         assert false_alarms < 0.11 and misses < 0.2
 
 
-def test_noise_that_changes_with_the_mean_is_not_learnt():
-    signals = "signal x in reals(400)\nassume 1 <= x[0] <= 4"
-    assert watching("gaussian(x, var = x[0])", ", baseline = 3", signals).method == "chi-square"
+@pytest.mark.parametrize("variance", ["x[0]", "v"])
+def test_noise_that_changes_with_the_mean_is_not_learnt(variance):
+    signals = "signal x in reals(400)\nsignal v in box(1, 4)\nassume x[0] == v"
+    assert watching(f"gaussian(x, var = {variance})", ", baseline = 3", signals).method == "chi-square"
 
 
 def test_subgaussian_noise_may_vanish():

@@ -108,6 +108,24 @@ def test_an_unknown_initial_state_of_an_unstable_system():
     assert result.magnitude["jump[1]"][1:] == sizes(np.power(left, -0.5))
 
 
+def test_an_unknown_initial_state_that_the_system_soon_forgets():
+    result = solved(
+        """
+        signal u in reals(12)
+        signal start in reals(2)
+        signal wander in box(-0.1 * ones(12), 0.1)
+        signal rho in reals()
+        observe y ~ gaussian(response([[0.1, 0], [1, 0.05]], [1, 0], [0, 1], u + wander, initial = start), sigma = 1)
+        hypothesis calm: u == 0
+        hypothesis step[k in [5, 6, 7]]: u[:k] == 0 and u[k:] >= rho
+        detect fault: calm vs step with false_alarm = 0.01, miss = 0.01, magnitude = rho, at = range(8, 12)
+    """,
+        "clarabel",
+    )
+    assert not result.notes
+    assert all(1 < np.divide(result.magnitude[name], result.lower_bound[name]).max() < 1.3 for name in result.magnitude)
+
+
 def test_noise_that_is_correlated_in_time():
     C = 0.6 ** np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
     result, shape = jumps("gaussian(u, cov = C)", options=", at = [2, 4]", C=C), np.arange(5) >= 1

@@ -118,7 +118,7 @@ def test_a_denominator_of_either_sign(method):
     assert result.apply(y=[[1.5, 1.2], [1.5, -1.2]]).value == pytest.approx([1.25, -1.25], abs=result.risk)
 
 
-@pytest.mark.parametrize("options", ["", ', method = "bins"'])
+@pytest.mark.parametrize("options", ["", ", bins = 21"])
 def test_ratios_with_few_or_no_other_values(options):
     assert solved(model("points([[1, 2], [3, 1], [9, 2]])", 1000, options)).risk < 0.2
     constant = solved(model(BOX + "\nassume x[0] == 0.5 * x[1]", 10, options))
