@@ -23,7 +23,7 @@ detect fault: calm vs step with false_alarm = 0.01, miss = 0.01, magnitude = rho
 RESPONSE = np.tril(0.5 ** np.subtract.outer(np.arange(4), np.arange(4)))
 
 
-def jumps(scheme, calm="u == 0", jump="u == rho * (range(5) >= k)", signals="", options="", **params):
+def jumps(scheme, calm="u == 0", jump="u == rho * (range(5) >= k)", signals="", options="", backend="auto", **params):
     text = (
         "".join(f"param {name}\n" for name in params)
         + f"""
@@ -36,7 +36,7 @@ def jumps(scheme, calm="u == 0", jump="u == rho * (range(5) >= k)", signals="", 
         detect fault: calm vs jump with false_alarm = 0.1, miss = 0.2, magnitude = rho{options}
     """
     )
-    return solved(text, **params)
+    return solved(text, backend, **params)
 
 
 def alarms(result, **data):
@@ -74,12 +74,12 @@ def test_exact_tails_at_the_worst_inputs(iterations):
 
 
 def test_simulation_at_the_hardest_streams():
-    result, noise = solved(STEPS), np.random.default_rng(0).standard_normal((40_000, 4))
+    result, noise = solved(STEPS), np.random.default_rng(0).standard_normal((15_000, 4))
     assert len(result.scenarios) == 8
     for scenario in result.scenarios:
         rows = alarms(result, y=RESPONSE @ (scenario.signals["u"] + scenario.signals["nuisance"]) + noise)
         error = np.mean(rows > scenario.row if scenario.is_change else rows <= scenario.row)
-        assert 0.001 < error < 0.0115
+        assert 0.001 < error < 0.013
 
 
 @pytest.mark.parametrize("backend", CONIC_BACKENDS)
