@@ -15,7 +15,7 @@ lint: $(VENV)/.develops stage
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy .stage/infsup
-	cd .stage && $(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .stage && $(BIN)/lint-imports ../pyproject.toml --no-cache
 
 # mypy and import-linter cannot follow the package mapping, so they read a tree of links.
 stage:
