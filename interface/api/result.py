@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from infsup.api.inputs import as_data, refuse_unknown
 from infsup.model.errors import ModelError
 from infsup.runtime.data import Sample, check
 from infsup.runtime.procedure import Designed, Procedure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +51,17 @@ class Result:
         from infsup.api.summary import summary
 
         return summary(self)
+
+    def _repr_html_(self) -> str:
+        from infsup.pictures.cards import in_notebook
+
+        return in_notebook(self)
+
+    def plot(self) -> Figure:
+        """The plots that suit this kind of target, as a matplotlib figure."""
+        from infsup.pictures.results import plot_result
+
+        return plot_result(self)
 
     def field_names(self) -> list[str]:
         return list(dict.fromkeys(["kind", "method", *self.procedure.reported(), *self.applied, "backend", "seconds"]))

@@ -1,14 +1,17 @@
 """The results of a model's targets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infsup.api.inputs import as_data, hint, refuse_unknown
 from infsup.api.result import Result
 from infsup.model.errors import InfsupError, Source
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +35,23 @@ class Solution(Mapping[str, Result]):
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.values()))
+
+    def _repr_html_(self) -> str:
+        from infsup.pictures.cards import in_notebook
+
+        return in_notebook(self)
+
+    def plot(self) -> "Figure":
+        """The main plot of each target, as a matplotlib figure. A family of numbers is one forest plot."""
+        from infsup.pictures.results import plot_solution
+
+        return plot_solution(self)
+
+    def report(self, path: str | PathLike[str], *, given: Iterable[str] = ()) -> None:
+        """Write one self-contained HTML page. The texts in `given`, such as `"sigma=0.1"`, stand above the model."""
+        from infsup.pictures.pages import write_solution
+
+        write_solution(self, Path(path), given)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -13,6 +13,7 @@ from infsup.api.model import Model
 from infsup.api.solution import Solution, restore
 from infsup.api.solving import attempt, settings
 from infsup.api.sweep import sweep as swept
+from infsup.api.tables import Rows
 from infsup.api.workers import Workers
 from infsup.backends.registry import available
 from infsup.cli import options, outputs, printing
@@ -21,6 +22,15 @@ from infsup.compiler.driver import Request
 from infsup.model.errors import InfsupError, ModelError
 
 _INTERRUPTED = 130
+
+
+def _page_name(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise ModelError(f"cannot tell the format of {path}", None, "end the report's name with `.html`")
+    return path
+
+
+_report = click.option("--report", type=options.FILE, callback=_page_name, help="Write an HTML page with plots.")
 
 
 class Commands(click.Group):
@@ -55,6 +65,7 @@ def main() -> None:
 @options.as_json
 @click.option("--save", type=options.FILE, help="Save the procedures, for `infsup apply`.")
 @options.output
+@_report
 def run(
     backend: str,
     targets: tuple[str, ...],
@@ -66,19 +77,20 @@ def run(
     as_json: bool,
     save: Path | None,
     output: tuple[str, ...],
+    report: Path | None,
     **model: Any,
 ) -> None:
     """Design the model's targets, and apply them to its data."""
     recipe, estimates = options.recipe(**model), outputs.destinations(output)
     problem = recipe.problem()
-    outputs.check_writable([save, *(path for _, path in estimates)], recipe.inputs())
+    outputs.check_writable([save, report, *(path for _, path in estimates)], recipe.inputs())
     with Display() as display:
         request = Request(backend, settings(gap, iterations, seconds, display), mapper=Workers(jobs, scheduler))
         solution = attempt(problem, request, targets)
     printing.print_solution(solution, as_json)
     if save and solution:
         solution.save(save)
-    _finish(solution, estimates)
+    _finish(solution, estimates, report)
 
 
 @main.command()
@@ -87,23 +99,41 @@ def run(
 @options.targets
 @options.as_json
 @options.output
-def apply(file: Path, data: tuple[str, ...], targets: tuple[str, ...], as_json: bool, output: tuple[str, ...]) -> None:
+@_report
+def apply(
+    file: Path,
+    data: tuple[str, ...],
+    targets: tuple[str, ...],
+    as_json: bool,
+    output: tuple[str, ...],
+    report: Path | None,
+) -> None:
     """Apply a saved solution to new data, which may have one data set a row."""
     observed, estimates = options.observed(data), outputs.destinations(output)
-    outputs.check_writable([path for _, path in estimates], [file, *observed.values()])
+    outputs.check_writable([report, *(path for _, path in estimates)], [file, *observed.values()])
     saved = restore(file)
     saved = replace(saved, results={name: saved[name] for name in selected(list(saved), targets)})
     solution = saved.attempt(observed) if observed else saved
     printing.print_solution(solution, as_json)
-    _finish(solution, estimates)
+    _finish(solution, estimates, report)
 
 
-def _finish(solution: Solution, estimates: list[tuple[str, Path]]) -> None:
+def _finish(solution: Solution, estimates: list[tuple[str, Path]], report: Path | None) -> None:
     """Write what there is, then report the targets that failed."""
     try:
         outputs.write_estimates(solution, estimates)
     finally:
+        _write_report(solution, report)
         solution.checked()
+
+
+def _write_report(found: Solution | Rows, path: Path | None) -> None:
+    """The page lists the options that change what the model's text says."""
+    if path:
+        given = click.get_current_context().params
+        flags = {"params": "--set", "data": "--data", "truth": "--truth"}
+        texts = [f"{flag} {text}" for name, flag in flags.items() for text in given.get(name, ())]
+        found.report(path, given=texts + ([f"--seed {given['seed']}"] if given.get("seed") else []))
 
 
 @main.command()
@@ -130,14 +160,23 @@ def explain(backend: str, targets: tuple[str, ...], **model: Any) -> None:
 @options.gap
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="The limit for each backend.")
 @options.as_json
+@_report
 def compare(
-    backends: tuple[str, ...], targets: tuple[str, ...], gap: float, seconds: float, as_json: bool, **model: Any
+    backends: tuple[str, ...],
+    targets: tuple[str, ...],
+    gap: float,
+    seconds: float,
+    as_json: bool,
+    report: Path | None,
+    **model: Any,
 ) -> None:
     """Show each backend's proved risk, own claim, gap, time and memory."""
     compiled = Model.of(options.recipe(**model))
+    outputs.check_writable([report], compiled.recipe.inputs())
     with Display() as display:
         rows = compiled.compare(backends, targets=targets, gap=gap, seconds=seconds, progress=display)
-    printing.print_json(rows.to_dict()) if as_json else printing.print_comparison(rows)
+    printing.print_json(rows.to_dict()) if as_json else printing.print_table(*rows.table())
+    _write_report(rows, report)
     if len(rows.errors) == len(rows.rows):
         raise rows.errors[0]
 
@@ -150,6 +189,7 @@ def compare(
 @options.targets
 @options.workers
 @options.as_json
+@_report
 def simulate(
     trials: int | None,
     truth: tuple[str, ...],
@@ -158,6 +198,7 @@ def simulate(
     jobs: int,
     scheduler: str | None,
     as_json: bool,
+    report: Path | None,
     **model: Any,
 ) -> None:
     """Set each target's risk on simulated data beside the proved one."""
@@ -165,11 +206,12 @@ def simulate(
 
     recipe = options.recipe(**model)
     problem, signals = recipe.problem(), recipe.constants(options.expressions("--truth", truth))
+    outputs.check_writable([report], recipe.inputs())
     with Display() as display:
         request = Request(backend, settings(progress=display), mapper=Workers(jobs, scheduler))
         solution = simulated(recipe, problem, request, targets, trials, recipe.seed, signals)
     printing.print_solution(solution, as_json)
-    solution.checked()
+    _finish(solution, [], report)
 
 
 @main.command()
@@ -180,6 +222,7 @@ def simulate(
 @options.gap
 @options.workers
 @options.as_json
+@_report
 def sweep(
     over: tuple[str, ...],
     backend: str,
@@ -188,13 +231,16 @@ def sweep(
     jobs: int,
     scheduler: str | None,
     as_json: bool,
+    report: Path | None,
     **model: Any,
 ) -> None:
     """Solve the model at every combination of some params' values."""
     recipe, grid = options.recipe(**model), options.constants("--over", over, model["seed"])
+    outputs.check_writable([report], recipe.inputs())
     with Display() as display:
         rows = swept(recipe, grid, Request(backend, settings(gap, progress=display)), targets, Workers(jobs, scheduler))
-    printing.print_json(rows.to_dict()) if as_json else printing.print_sweep(rows)
+    printing.print_json(rows.to_dict()) if as_json else printing.print_table(*rows.table())
+    _write_report(rows, report)
     if rows.errors:
         raise rows.errors[0]
 
