@@ -13,6 +13,7 @@ _WIDTH = 100
 _SAID_ELSEWHERE = ("kind", "method", "backend", "seconds", "measure", "confidence", "lower_bound_method")
 _UPPER_BOUNDS = ("risk", "detector_risk", "bias", "magnitude")
 _SHOWN_ENTRIES = 8
+_SHOWN_MEMBERS = 12
 
 
 def summary(result: Result) -> str:
@@ -36,7 +37,10 @@ def shown_fields(result: Result) -> list[tuple[str, str]]:
         if name in _SAID_ELSEWHERE or (value is None and name not in result.applied) or (name == "leak" and not value):
             continue
         if isinstance(value, Mapping):
-            rows += [(f"{label} {key}", shown(name, entry)) for key, entry in value.items() if entry is not None]
+            # The members that data singled out come first, since a long family is cut short.
+            keys = dict.fromkeys([*(key for key in result.applied.get("accepted", ()) if key in [*value]), *value])
+            entries = [(f"{label} {key}", shown(name, value[key])) for key in keys if value[key] is not None]
+            rows += entries if len(entries) <= _SHOWN_MEMBERS else [*entries[:5], ("...", f"{len(entries)} in all")]
         elif name == "lower_bound" and isinstance(value, float):
             rows.append((label, f"{rounded_down(value)}  ({result.lower_bound_method}: no procedure does better)"))
         else:
