@@ -151,7 +151,7 @@ class DiscreteFamily(Counted):
         at = np.maximum(at, 0.0)
         growth = self._by_row(at * np.expm1(weights)).sum(axis=-1)
         mean = self._by_row(at * np.exp(weights)).sum(axis=-1)
-        return np.where(growth > -0.5, np.log1p(np.maximum(growth, -0.5)), np.log(mean + _TINY))
+        return np.asarray(np.where(growth > -0.5, np.log1p(np.maximum(growth, -0.5)), np.log(mean + _TINY)))
 
     def affinities(self, first: Array, second: Array, other: Family) -> Array:
         distances = self._by_row(_distances(first, second)).sum(axis=-1)

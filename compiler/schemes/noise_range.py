@@ -10,7 +10,7 @@ from infsup.compiler.sets.conic import ConicSet
 from infsup.compiler.sets.support import Image
 from infsup.model.affine import Affine
 from infsup.model.operators import dense
-from infsup.model.schemes import Gaussian, Observation
+from infsup.model.schemes import Gaussian, Observation, Spread
 
 
 class NoiseRange(NamedTuple):
@@ -27,7 +27,7 @@ def noise_range(view: ConicSet, observation: Observation) -> NoiseRange:
         known = np.diag(value) if value.ndim == 1 else value
         return NoiseRange(known, known)
     image = Image.of(view, value)
-    if value.shape == (side, side):
+    if observation.scheme.noise.spread is Spread.COVARIANCE:
         return _of_matrices(image, side)
     lowest, highest = extremes(view, image.matrix.toarray(), image.origin)
     return NoiseRange(np.diag(np.maximum(lowest, 0.0)), np.diag(highest) if np.isfinite(highest).all() else None)

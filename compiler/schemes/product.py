@@ -94,7 +94,7 @@ class Product:
 
     @property
     def size(self) -> int:
-        return self.parts[-1][1].stop
+        return sum(family.size for family in self.families)
 
     @property
     def is_simple(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +24,8 @@ from infsup.model.affine import Affine, Point, concatenate
 from infsup.model.formulas import Formula, pieces
 from infsup.model.operators import selection
 from infsup.model.problem import Problem
+
+_SMALL = 50  # variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,12 @@ class Region:
 
     def point(self, v: Array) -> Point:
         return self.view.point(v)
+
+    def borrowed(self) -> Region:
+        """A copy of a large region, so that the factors which its proofs keep are freed with the copy."""
+        if self.view.system.size <= _SMALL:
+            return self
+        return replace(self, image=replace(self.image, view=replace(self.view, system=copy(self.view.system))))
 
     def meeting(self, other: Region, expressions: Sequence[Affine] = ()) -> tuple[Region, Array] | None:
         """The part that lies in both, and a point of it, if there is one."""

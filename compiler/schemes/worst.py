@@ -103,8 +103,12 @@ def prove(weights: Array, sides: Sequence[Side], scaling: Scaling, scale: float 
             claims.append((Claim(image, v / size, known / size, slope / size), size))
         step, found = settle([claim for claim, _ in claims])
         weights = weights + units * step
-        weights[np.abs(weights) < 1e-14 * units * np.abs(weights / units).max()] = 0.0
         sides = [side._replace(multipliers=z * size) for side, z, (_, size) in zip(sides, found, claims, strict=True)]
+    # What is left of a weight that must vanish is rounding, unless it is what cancels an unbounded direction.
+    cleared = np.where(np.abs(weights) < 1e-14 * units * np.abs(weights / units).max(), 0.0, weights)
+    proved = [_proved(cleared, side, scale, level) for side in sides]
+    if all(each.value < np.inf for each in proved) or np.array_equal(cleared, weights):
+        return cleared, proved
     return weights, [_proved(weights, side, scale, level) for side in sides]
 
 

@@ -92,7 +92,7 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
         shared["notes"] = ("The hypotheses are so alike that the repeats needed are past counting.",)
     assembly, repeats = found.detectors.repeated(more or 1).assembled(), (more or 1) * found.multiple
     source = "two Gaussian members" if is_shift else "affinity of two members"
-    least = (least_error(affinity * repeats, is_shift), source) if affinity > -math.inf else (None, None)
+    least = LowerBound(least_error(affinity * repeats, is_shift), source) if affinity > -math.inf else LowerBound()
     claim = (
         float(pairs.claims[0]) * (more or 1)
         if len(pairs.claims) == 1 and not assembly.detectors.is_normal
@@ -106,7 +106,7 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
         log_risk=assembly.log_risk,
         log_detector_risk=assembly.log_detector_risk,
         repeats=repeats if more else None,
-        bound=Deferred(LowerBound(*least, tuple(hardest))),
+        bound=Deferred(replace(least, hardest=tuple(hardest))),
         solver_claim=chance(claim) if math.isfinite(claim) else None,
         **shared,
     )

@@ -23,7 +23,7 @@ from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.testing.interior import Bodies, closest_members, times, times_transposed
 from infsup.compiler.testing.pair import Pair, balance, is_tight
 
-_MOST_VARIABLES = 200
+_MOST_VARIABLES = 100
 _MOST_ROWS = 2000
 _FEWEST_PAIRS = 6  # for fewer, a conic solver is as quick
 _ENTRIES_A_JOB = 600_000
@@ -39,7 +39,7 @@ class Block(NamedTuple):
     units: Array
 
 
-def cost(product: Product, piece: ConicSize, pairs: int) -> Cost | None:
+def cost(product: Product, piece: ConicSize, pieces: int, pairs: int) -> Cost | None:
     """For pairs of pieces of this size, or `None` where the method does not apply."""
     rows = product.size + sum(run.rows for run in piece.cones)
     is_plain = all(run.kind not in (Kind.SEMIDEFINITE, Kind.EXPONENTIAL) for run in piece.cones)
@@ -48,7 +48,8 @@ def cost(product: Product, piece: ConicSize, pairs: int) -> Cost | None:
     if piece.variables > _MOST_VARIABLES or rows > _MOST_ROWS:
         return None
     work = piece.variables**2 * (rows + 3 * piece.variables)
-    return Cost(pairs * (5e-5 + 2e-9 * work), 100 * _ENTRIES_A_JOB + 16 * pairs * (product.size + 2 * piece.variables))
+    held = pieces * piece.variables * (2 * rows + piece.variables) + 2 * pairs * (product.size + 2 * piece.variables)
+    return Cost(pairs * (5e-5 + 2e-9 * work), 100 * _ENTRIES_A_JOB + 8 * held)
 
 
 def block_of(region: Region) -> Block | None:
@@ -150,7 +151,7 @@ def _supports(bodies: Bodies, reach: Array, v: Array, z: Array, w: Array, y: Arr
     direction = times_transposed(bodies.matrix, v)
 
     def residual() -> Array:
-        return direction - times_transposed(bodies.G, z) - times_transposed(bodies.U, w)
+        return np.asarray(direction - times_transposed(bodies.G, z) - times_transposed(bodies.U, w))
 
     is_open = np.isinf(reach)
     if is_open.any():

@@ -157,7 +157,7 @@ class LiftedSide:
                 rows.append(
                     (
                         dense(both @ image.matrix),
-                        both @ (image.origin - np.ravel(highest)),
+                        both @ (image.origin - np.asarray(highest).ravel()),
                         frame.block.draws * frame.square_unit / 2,
                     )
                 )

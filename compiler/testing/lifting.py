@@ -28,7 +28,7 @@ from infsup.model.errors import ModelError
 from infsup.model.formulas import AllOf, AnyOf, Formula, NormAtLeast, pieces
 from infsup.model.operators import selection
 from infsup.model.problem import Problem
-from infsup.model.schemes import Gaussian, Observation
+from infsup.model.schemes import Gaussian, Observation, Spread
 
 RANK = 1e-12  # of a row's length: less is rounding
 _ON_FLOOR = 1 - 1e-7
@@ -53,7 +53,8 @@ class Block(NamedTuple):
         for each in self.observations:
             assert isinstance(each.scheme, Gaussian) and each.scheme.noise
             value, own = each.scheme.noise.value, start + np.arange(each.draw.rows)
-            places = own * (side + 1) if len(value.shape) < 2 else (own[:, None] * side + own).ravel()
+            is_diagonal = each.scheme.noise.spread is Spread.VARIANCES or len(value.shape) < 2
+            places = own * (side + 1) if is_diagonal else (own[:, None] * side + own).ravel()
             value = value if isinstance(value, Affine) else Affine.of(value)
             parts.append(value.flat().times(selection(places, side * side).T.tocsr()))
             start += own.size
@@ -198,7 +199,7 @@ def _lengths(rows: Array) -> Array:
 
 
 def _product(first: Array, second: Array) -> Array:
-    return (np.outer(first, second) + np.outer(second, first)) / 2
+    return np.asarray(np.outer(first, second) + np.outer(second, first)) / 2
 
 
 def _forms(slacks: Array, is_known: Array, region: Region) -> Iterator[Array]:

@@ -41,10 +41,11 @@ def diagnose(
         first, second = (regions[place] for place in pairs.places[row])
         one, other = (names[owner] for owner in owners[pairs.places[row]])
         if common := first.meeting(second):
-            signal = problem.named(common[0].point(common[1]))
+            part, v = common
+            signal = problem.named(part.point(v))
             note = f"`{one}` and `{other}` overlap: both allow {_described(signal)}. No test tells them apart. {remedy}"
-            twin = Region.of(second.product, common[0].view)
-            return Trouble((note, *more), (one, other), signal, affinity(*common, twin, common[1]))
+            twin = Region.of(second.product, part.view)
+            return Trouble((note, *more), (one, other), signal, affinity(part, v, twin, v))
 
     row = failed[0]
     one, other = (names[owner] for owner in owners[pairs.places[row]])

@@ -104,8 +104,9 @@ def design_pairs(
 
 
 def _designed(design: Callable[[Any, Any, Solve], Pair], solve: Solve, job: list[tuple[Any, Any]]) -> list[Pair]:
+    copies = {region: region.borrowed() for region in itertools.chain(*job)}
     with np.errstate(all="ignore"):
-        return [design(first, second, solve) for first, second in job]
+        return [design(copies[first], copies[second], solve) for first, second in job]
 
 
 def _directly(regions: Sequence[Region], places: Array, solve: Solve) -> dict[int, Pair]:

@@ -15,22 +15,28 @@ from infsup.compiler.testing.design import design, placed_on
 from infsup.compiler.testing.pairs import check_pair_count
 from infsup.model.affine import Affine, Space, variables_in
 from infsup.model.errors import ModelError
-from infsup.model.formulas import AllOf, NormAtLeast, Piece, pieces
+from infsup.model.formulas import AllOf, Formula, NormAtLeast, Piece, conjuncts, count_pieces, pieces, variables_of
+from infsup.model.limits import UNION_PIECES
 from infsup.model.problem import Problem
 from infsup.model.targets import HypothesisTest
 
 
 def plans(problem: Problem, target: HypothesisTest) -> list[Plan]:
     product, known = Product.of(problem.observations), allowed(problem)
-    found: list[list[Piece]] = []
-    for hypothesis in target.hypotheses:
-        with placed_on(hypothesis):
-            found.append(pieces(AllOf((known, hypothesis.formula))))
-    counts = [len(each) for each in found]
+    formulas = [AllOf((known, _of_signals(hypothesis.formula))) for hypothesis in target.hypotheses]
+    counts = [count_pieces(formula) for formula in formulas]
     pairs = (sum(counts) ** 2 - sum(n * n for n in counts)) // 2 - sum(counts[i] * counts[j] for i, j in target.close)
-    is_lifted = quadratic.is_needed(problem, target, found)
-    check_pair_count(pairs, product.size + is_lifted * product.size**2, target.span)
-    if target.sequential and any(np.ndim(observation.repeats) for observation in problem.observations):
+    if max(counts) <= UNION_PIECES:
+        check_pair_count(pairs, product.size, target.span)
+    found: list[list[Piece]] = []
+    for hypothesis, formula in sorted(
+        zip(target.hypotheses, formulas, strict=True), key=lambda each: -count_pieces(each[1])
+    ):
+        with placed_on(hypothesis):
+            found.append(pieces(formula))
+    if is_lifted := quadratic.is_needed(problem, target, found):
+        check_pair_count(pairs, product.size + product.size**2, target.span)
+    if target.sequential and any(isinstance(observation.repeats, np.ndarray) for observation in problem.observations):
         raise ModelError(
             "a sequential test needs one count of repeats for each observation, not one a row", target.span
         )
@@ -58,9 +64,15 @@ def plans(problem: Problem, target: HypothesisTest) -> list[Plan]:
             partial(design, problem, target, method, is_lifted),
             size,
             1 if target.effort else max(pairs, 1),
-            None if is_lifted or target.effort else direct.cost(product, piece, pairs),
+            None if is_lifted or target.effort else direct.cost(product, piece, sum(counts), pairs),
         )
     ]
+
+
+def _of_signals(formula: Formula) -> Formula:
+    """Without what narrows a bounded draw, where a union makes no pieces."""
+    roles = {part: {variable.role for variable in variables_of(part)} for part in conjuncts(formula)}
+    return AllOf(tuple(part for part, used in roles.items() if "signal" in used or "draw" not in used))
 
 
 def _source(product: Product, is_lifted: bool) -> str:

@@ -82,7 +82,7 @@ def _design_pair(
     blocks: list[Block], statistic: Statistic, first: LiftedRegion, second: LiftedRegion, solve: Solve
 ) -> Pair:
     regions = (first, second)
-    affine = design_pair(*(Region(each.product, each.image) for each in regions), solve)
+    affine = design_pair(Region(first.product, first.image), Region(second.product, second.image), solve)
     squares = np.zeros(sum(lift.centre.size**2 for lift in statistic.lifts))
     best = replace(affine, coefficients=np.concatenate([affine.coefficients, squares]), affinity=-np.inf)
     best = _hardest(best, regions, [[v, each.inside] for each, v in zip(regions, affine.points, strict=True)])
@@ -118,9 +118,8 @@ def _kinds(frames: list[Frame], regions: tuple[LiftedRegion, LiftedRegion]) -> l
     signed = [(Bound.ABOVE, Bound.BELOW), (Bound.BELOW, Bound.ABOVE)]
     if any(is_open):
         return [] if all(is_open) else [signed[is_open[0]]]
-    is_shared = all(
-        map(np.allclose, regions[0].ranges, regions[1].ranges, itertools.repeat(1e-6), itertools.repeat(0.0))
-    )
+    ends = (np.concatenate([np.asarray(noise).ravel() for noise in region.ranges]) for region in regions)
+    is_shared = np.allclose(next(ends), next(ends), rtol=1e-6, atol=0.0)
     return [(Bound.NEAR, Bound.NEAR), *(signed if max(drifts, default=0.0) > _NARROW * is_shared else ())]
 
 
@@ -194,7 +193,8 @@ def _on_statistic(
     statistic: Statistic, frames: list[Frame], slopes: list[Array], cores: list[Array]
 ) -> tuple[Array, float]:
     """The detector in the observations' own coordinates: its coefficients, and a constant."""
-    linear, squares, constant = {}, [], 0.0
+    linear: dict[str, Array] = {}
+    squares, constant = [], 0.0
     for frame, lift, slope, core in zip(frames, statistic.lifts, slopes, cores, strict=True):
         rows, move = frame.active @ frame.axes, lift.centre - frame.centre
         h = slope @ frame.linear @ frame.axes * frame.linear_unit

@@ -118,11 +118,13 @@ class Assembly:
         detectors = self.detectors
         first, second = detectors.pairs.T
         thresholds = (self.shifts[second] - self.shifts[first] - detectors.offsets)[:, None]
+        # A pair for which no detector was found rules out neither side.
+        decides = ((detectors.log_risks < 0) | detectors.coefficients.any(axis=1))[:, None]
         standing = np.empty((len(totals), detectors.owners.size), bool)
         rows = max(CHUNK // max(len(detectors), 1), 1)
         for start in range(0, len(totals), rows):
             first_wins = detectors.coefficients @ totals[start : start + rows].T >= thresholds
-            standing[start : start + rows] = ~detectors.beaten(~first_wins, first_wins).T
+            standing[start : start + rows] = ~detectors.beaten(decides & ~first_wins, decides & first_wins).T
         accepted = detectors.hypotheses(standing)
         if len(detectors.names) == 2:
             # Accepting neither of two is always wrong, so a choice can only help.

@@ -35,7 +35,7 @@ def horizon(detectors: Detectors, risk: float) -> int | None:
     needed = thresholds(detectors, risk).sum(axis=1) * (1 + 1e-9)
     if not (needed < -2 * detectors.log_risks * MOST_REPEATS).all():
         return None
-    return math.ceil((needed / (-2 * detectors.log_risks)).max())
+    return math.ceil(float((needed / (-2 * detectors.log_risks)).max()))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

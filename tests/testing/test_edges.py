@@ -100,6 +100,7 @@ def test_overlapping_hypotheses_give_a_common_signal(scheme, start, options):
     assert (result.risk, result.lower_bound, result.overlap, result.repeats) == (1, 0.5, ("A", "B"), None)
     assert start - 1e-7 <= result.common_signal["x"] <= 2 + 1e-7
     assert "overlap" in result.notes[0] and result.solver_gap == 0
+    assert result.apply(y=1).accepted == ["A", "B"]
 
 
 def test_different_signals_that_look_the_same():
@@ -118,6 +119,21 @@ def test_a_union_in_the_support_is_not_a_union_of_hypotheses():
     result = between(head, "x <= 0.4", "x >= 0.6")
     assert_tight(result, -2)
     assert result.lower_bound == pytest.approx((1 - (1 - 0.96**100) ** 0.5) / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 4), (1e10, 1e10 + 1e5), (1e-6, 4e-6), (0, 1)])
+def test_counts_beside_an_unknown_variance(low, high):
+    head = f"{X}signal m in reals()\nsignal s in box(1, 2)\nobserve y ~ poisson(x)\nobserve z ~ subgaussian(m, var = s)"
+    result = between(head, f"x <= {low!r} and m <= 0", f"x >= {high!r} and m >= 0.001")
+    assert_tight(result, -hellinger(low, high) - 1e-6 / 16)
+
+
+@pytest.mark.parametrize(("unit", "budget"), [(1e-6, 1), (1e10, 1), (1, 1e9), (1, 1e-9)])
+def test_effort_in_any_units(unit, budget):
+    head = f"signal x in reals(2)\nobserve y ~ poisson({unit} * x)"
+    result = between(head, "x == 1", "x == [4, 1] or x == [1, 9]", f"with effort = {budget} * simplex(2)")
+    assert result.effort == pytest.approx([0.8 * budget, 0.2 * budget], rel=1e-4)
+    assert result.detectors.log_risks == pytest.approx(-0.4 * unit * budget, rel=1e-4)
 
 
 def test_empty_pieces_are_dropped():
@@ -147,6 +163,12 @@ def test_quadratic_detectors_join_observations_with_different_repeats():
     y, z = np.arange(6.0).reshape(3, 2), np.array([1.0, 3.0])
     exact = 4 * math.log(2) - 0.375 * ((y**2).sum() + ((z - 1) ** 2).sum()) / 2
     assert result.detector(y=y, z=z) == pytest.approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize(("mean", "entries"), [("zeros((2, 2))", 4), ("zeros(2) * 1j", 4)])
+def test_quadratic_detectors_on_matrices_and_complex_numbers(mean, entries):
+    result = between(f"{X}observe y ~ gaussian({mean}, var = x)", "x == 1", "x >= 4", 'with detector = "quadratic"')
+    assert_tight(result, entries / 2 * math.log(0.8))
 
 
 def test_covariances_bounded_by_matrices():

@@ -1,6 +1,7 @@
 """Attacks on the rules returned, with formulas and samplers that share nothing with the compiler."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,10 @@ from helpers import solved
 from scipy.stats import binom, poisson
 
 import infsup
+from infsup.backends.protocol import Outcome, Status
+from infsup.backends.registry import find
+from infsup.compiler import methods
+from infsup.compiler.solve import Solve
 
 TRIALS = 4000
 
@@ -174,8 +179,46 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_simulation_at_the_hardest_signals_stays_within_the_risk(kind, iterations):
     text, draw = KINDS[kind]
-    result, rng = infsup.compile(text).solve(iterations=iterations)["t"], np.random.default_rng(0)
+    result = infsup.compile(text).solve(iterations=iterations)["t"]
     assert iterations or result.risk < 0.3
+    assert_simulation_agrees(result, draw)
+
+
+class Faulty:
+    """Claims success with a noisy answer, or claims that there is no answer."""
+
+    name = "faulty"
+
+    def __init__(self, fault):
+        self.fault, self.rng = fault, np.random.default_rng(0)
+
+    def solve(self, program, settings):
+        if isinstance(self.fault, Status):
+            return Outcome(self.fault)
+        outcome = find("clarabel").solve(program, settings)
+        x, z = (each + self.fault * self.rng.standard_normal(each.size) for each in (outcome.x, outcome.z))
+        return replace(outcome, status=Status.SOLVED, x=x, z=z)
+
+
+@pytest.mark.parametrize("fault", [1e-3, 1e3, Status.INFEASIBLE])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_faulty_solver_gives_a_larger_risk_or_a_solve_error(kind, fault):
+    model = infsup.compile(KINDS[kind][0])
+    (plan,) = methods.plans(model.problem, model.problem.targets[0])
+    try:
+        with np.errstate(all="ignore"):
+            rule = plan.design(Solve(Faulty(fault)))
+    except infsup.SolveError:
+        return
+    best = model.solve()["t"]
+    assert rule.detectors.log_risks.max() / (rule.repeats if kind == "poisson" else 1) >= (1 + 1e-4) * (
+        best.detectors.log_risks.max() / (best.repeats if kind == "poisson" else 1)
+    )
+    assert (rule.lower_bound or 0) <= best.risk
+
+
+def assert_simulation_agrees(result, draw):
+    rng = np.random.default_rng(0)
     errors = [
         result.errs(name, result.apply(y=draw(rng, signal, result)).accepted).mean()
         for name, signal in zip(result.hypotheses, result.hardest, strict=True)
