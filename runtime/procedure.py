@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from infsup.model.operators import Array
 from infsup.runtime.data import Channel, Sample
 
@@ -23,7 +25,8 @@ class Deferred(Generic[T]):
 
     def get(self) -> T:
         source = self._source
-        self._source = value = source() if callable(source) else source
+        with np.errstate(all="ignore"):
+            self._source = value = source() if callable(source) else source
         return value
 
 

@@ -1,7 +1,6 @@
 """The solvers behind CVXPY and PICOS, described without importing any of them."""
 
 import signal
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ import numpy as np
 from infsup.backends.adapters.cost import dense_interior_point, sparse_interior_point, splitting
 from infsup.backends.conic import ConicSize, Kind
 from infsup.backends.protocol import Cost, Progress, Settings
+from infsup.backends.shared import NO_WARNINGS
 
 _TICK_SECONDS = 0.2
 _TURN = RLock()
@@ -64,8 +64,8 @@ SDPA = Solver("SDPA", "sdpap", "sdpa-python", (Kind.EXPONENTIAL,), dense_interio
 
 @contextmanager
 def alone_and_quiet() -> Iterator[None]:
-    """Threads take turns: warning filters, CVXOPT's options and the signal handlers of ECOS and SCS are global."""
-    with _TURN, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    """Threads take turns: CVXOPT's options and the signal handlers of ECOS and SCS are global."""
+    with _TURN, NO_WARNINGS, np.errstate(all="ignore"):
         yield
 
 

@@ -1,6 +1,5 @@
 """Files that hold arrays as such: NumPy's, MATLAB's, Matrix Market and PNG."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from infsup.backends.shared import NO_WARNINGS
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array, Matrix
 from infsup.model.table import Table
@@ -79,9 +79,10 @@ def read_mtx(path: Path) -> Matrix:
 def read_png(path: Path) -> Matrix:
     from PIL import Image
 
-    with path.open("rb") as file, warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+    with path.open("rb") as file, NO_WARNINGS:  # of a large image, which has a limit here
         header = file.read(_PNG_COLOUR + 1)
         image = Image.open(file, formats=["PNG"])
+        limits.check_entries(path, (*image.size, 4 if header[_PNG_COLOUR] else 1))
         if header[_PNG_DEPTH] == 16 and header[_PNG_COLOUR]:  # Pillow would drop the low bytes
             raise ModelError(f"{path.name} has 16-bit channels", None, "save it as plain grey, or as `.npy`")
         if not header[_PNG_COLOUR]:

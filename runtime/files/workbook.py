@@ -1,11 +1,11 @@
 """Excel workbooks. Cells are spelt out as text, so that a sheet is laid out by the rules for any other table."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from infsup.backends.shared import NO_WARNINGS
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
 from infsup.model.table import Table
@@ -23,7 +23,7 @@ def read_workbook(path: Path, options: Options) -> Array | Table:
 
     limits.check_expansion(path, text=True)
     with (
-        warnings.catch_warnings(action="ignore"),  # of styles and extensions that openpyxl leaves out
+        NO_WARNINGS,  # of styles and extensions that openpyxl leaves out
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
     ):

@@ -1,21 +1,23 @@
 """NumPy and SciPy may each bring a pool of BLAS threads, and the idle pool spins while the other works."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from infsup.backends.shared import Shared
+
 _SMALL = 200  # below this side, waking a thread costs more than it gains
+_SCIPY_ALONE = Shared(lambda: _pools(of_scipy=True).limit(limits=1))
+_OTHERS_ALONE = Shared(lambda: _pools(of_scipy=False).limit(limits=1))
 
 
-def blas_threads(side: int) -> AbstractContextManager[Any]:
+@contextmanager
+def blas_threads(side: int) -> Iterator[None]:
     """While it is entered, only NumPy's pool runs threads, and none does for small matrices."""
-    pools = _pools()
-    if side >= _SMALL:
-        paths = [pool.filepath for pool in pools.lib_controllers]
-        pools = pools.select(filepath=[path for path in paths if _comes_with_scipy(Path(path))])
-    limit: AbstractContextManager[Any] = pools.limit(limits=1)
-    return limit
+    with _SCIPY_ALONE, _OTHERS_ALONE if side < _SMALL else nullcontext():
+        yield
 
 
 def _comes_with_scipy(library: Path) -> bool:
@@ -23,7 +25,13 @@ def _comes_with_scipy(library: Path) -> bool:
 
 
 @cache
-def _pools() -> Any:
+def _pools(of_scipy: bool) -> Any:
+    paths = [pool.filepath for pool in _every_pool().lib_controllers]
+    return _every_pool().select(filepath=[path for path in paths if _comes_with_scipy(Path(path)) == of_scipy])
+
+
+@cache
+def _every_pool() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
