@@ -10,6 +10,7 @@ import numpy as np
 
 from infsup.backends.protocol import Settings
 from infsup.compiler import methods
+from infsup.compiler.memory import SMALLER, allowing
 from infsup.compiler.routes import AUTO, Route, fitting
 from infsup.compiler.solve import Mapper, Solve
 from infsup.model.errors import InfsupError, SolveError
@@ -36,7 +37,7 @@ def design(problem: Problem, target: Target, request: Request) -> Designed:
     start = time.perf_counter()
     best: tuple[Procedure, Route] | None = None
     failures: list[tuple[Route, SolveError]] = []
-    with placed_on(target):
+    with placed_on(target), allowing(request.memory):
         for route in fitting(methods.plans(problem, target), request.backend, request.memory):
             if best and (route.is_reserve or route.cost.seconds > max(_SECOND_TRY, time.perf_counter() - start)):
                 continue
@@ -64,7 +65,7 @@ def placed_on(target: Target) -> Iterator[None]:
         error.locate(target.span)
         raise
     except MemoryError:
-        raise SolveError("the memory ran out", target.span, "use a smaller model or a larger machine") from None
+        raise SolveError("the memory ran out", target.span, SMALLER) from None
 
 
 def _follow(route: Route, request: Request) -> Procedure:
@@ -72,6 +73,8 @@ def _follow(route: Route, request: Request) -> Procedure:
         procedure = route.plan.design(Solve(route.backend, request.settings, route.is_structured, request.mapper))
     except (np.linalg.LinAlgError, ArithmeticError) as error:
         raise SolveError(f"double precision was not enough on {route.name}: {error}") from error
+    except MemoryError:
+        raise SolveError(f"the memory ran out on {route.name}", None, SMALLER) from None
     if isinstance(procedure, Guaranteed) and not 0 <= procedure.risk < math.inf:
         raise SolveError(f"the answer of {route.name} proves no finite risk")
     return procedure

@@ -5,9 +5,9 @@ from typing import NoReturn
 from infsup.backends.conic import ConicProgram
 from infsup.compiler import methods
 from infsup.compiler.driver import placed_on
-from infsup.compiler.routes import available_memory, in_bytes
+from infsup.compiler.memory import require
 from infsup.compiler.solve import Solve
-from infsup.model.errors import ModelError, SolveError
+from infsup.model.errors import ModelError
 from infsup.model.problem import Problem
 from infsup.model.targets import Target
 
@@ -29,9 +29,8 @@ def first_program(problem: Problem, target: Target) -> tuple[ConicProgram, int]:
         for plan in sorted(methods.plans(problem, target), key=lambda plan: plan.rank):
             if plan.size is None:
                 continue
-            need = _BYTES_AN_ENTRY * (plan.size.nonzeros + sum(run.rows for run in plan.size.cones))
-            if need > available_memory():
-                raise SolveError(f"writing this program would need about {in_bytes(need)} of memory")
+            entries = plan.size.nonzeros + sum(run.rows for run in plan.size.cones)
+            require(_BYTES_AN_ENTRY * entries, "writing this program")
             try:
                 plan.design(_Capture())
             except _Captured as captured:

@@ -1,17 +1,16 @@
 """Pair each plan with the backends that can take it, best first, and refuse what would not fit in memory."""
 
-import sys
 from dataclasses import dataclass
 
 from infsup.backends.protocol import Backend, Cost
 from infsup.backends.registry import find
+from infsup.compiler.memory import ALWAYS_FITS, SMALLER, available_memory, in_bytes, shortage
 from infsup.compiler.plan import Plan
-from infsup.model.errors import ModelError, SolveError
+from infsup.model.errors import ModelError
 
 AUTO, STRUCTURED = "auto", "structured"
 PATIENCE = 20.0  # predicted seconds, past which a quicker plan with a weaker guarantee goes first
 _RESERVES = ("cvxpy:SCS", "picos")  # `auto` turns to these only after the others have failed
-_ALWAYS_FITS = 100e6  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +63,17 @@ def candidates(plans: list[Plan], backend: str) -> list[Route]:
 def fitting(plans: list[Plan], backend: str, memory: float | None) -> list[Route]:
     """The candidates that fit in memory. If there are none, the error names a backend that would."""
     routes = candidates(plans, backend)
-    if memory is None and max(route.cost.bytes for route in routes) < _ALWAYS_FITS:
+    if memory is None and max(route.cost.bytes for route in routes) < ALWAYS_FITS:
         return routes
     room = available_memory() if memory is None else memory
     if within := [route for route in routes if route.cost.bytes <= room]:
         return within
     smallest = min(routes, key=lambda route: route.cost.bytes)
     others = [route for route in candidates(plans, AUTO) if route.cost.bytes <= room]
-    remedy = "use fewer unknowns, observations or pieces, or a machine with more memory"
+    remedy = SMALLER
     if others:
         remedy = f"the `{others[0].name}` backend needs about {in_bytes(others[0].cost.bytes)}: use it, or `auto`"
-    need = f"{smallest.name} would need about {in_bytes(smallest.cost.bytes)} of memory"
-    raise SolveError(f"{need}, and {in_bytes(room)} is available", None, remedy)
+    raise shortage(smallest.name, smallest.cost.bytes, room, remedy)
 
 
 def _conic(plans: list[Plan], solver: Backend, is_reserve: bool = False) -> list[Route]:
@@ -86,22 +84,3 @@ def _conic(plans: list[Plan], solver: Backend, is_reserve: bool = False) -> list
 def _preference(route: Route) -> tuple[bool, bool, int, float]:
     is_slow = route.cost.seconds > PATIENCE
     return route.is_reserve, is_slow, 0 if is_slow else route.plan.rank, route.cost.seconds
-
-
-def available_memory() -> float:
-    import psutil
-
-    room = float(psutil.virtual_memory().available)
-    if sys.platform == "linux":
-        process = psutil.Process()
-        cap = process.rlimit(psutil.RLIMIT_AS)[0]
-        if cap != psutil.RLIM_INFINITY:
-            room = min(room, cap - process.memory_info().vms)
-    return room
-
-
-def in_bytes(size: float) -> str:
-    for unit in ("MB", "GB"):
-        if (size := size / (1e6 if unit == "MB" else 1e3)) < 1000:
-            return f"{max(size, 1):.3g} {unit}"
-    return f"{size / 1e3:,.0f} TB"

@@ -9,11 +9,13 @@ import numpy as np
 from infsup.backends.conic import ConicProgram
 from infsup.backends.protocol import Backend, Outcome, Progress, Settings, Status, StructuredProgram
 from infsup.backends.registry import find
+from infsup.compiler.memory import require
 from infsup.model.errors import SolveError
 
 T = TypeVar("T")
 U = TypeVar("U")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+_TINY = 1000  # numbers in a program that is not worth a prediction of its memory
 _HUGE = 1e100  # programs are scaled near 1, and the squares of anything larger may overflow
 
 
@@ -28,6 +30,8 @@ class Solve:
 
     def __call__(self, program: ConicProgram) -> Outcome:
         """Whatever the solver says, which may be false. Its vectors at least are finite and of the right length."""
+        if program.A.nnz + program.b.size + program.c.size > _TINY:
+            require(self.backend.cost(program.size).bytes, self.backend.name)
         try:
             outcome = self.backend.solve(program, self.settings)
         except (KeyboardInterrupt, SystemExit):

@@ -251,7 +251,7 @@ def _members(
 ) -> Iterator[tuple[tuple[float | str, ...], str, Locals]]:
     """The key, the name and the loop values of each member. A statement that is no family has one."""
     seen = set()
-    for local in evaluator.turns(statement.family, {}):
+    for local in evaluator.members(statement.family):
         key = member_key([Term(local[loop.name.text], loop.name.span) for loop in statement.family])
         label = member_name(name.text, key) if statement.family else name.text
         if label in seen:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from infsup.dsl.values import Generated, SetValue, Term, Value, as_list
 from infsup.model.affine import Affine, Variable
 from infsup.model.errors import InfsupError, ModelError, Span
 from infsup.model.formulas import Formula
-from infsup.model.limits import COMPREHENSION_ITEMS
+from infsup.model.limits import COMPREHENSION_ITEMS, FAMILY_MEMBERS
 from infsup.model.schemes import Observation
 
 Locals: TypeAlias = Mapping[str, Value]
@@ -81,6 +82,14 @@ class Evaluator:
             if all(self.term(condition, inner).flag() for condition in loop.conditions):
                 yield from self.turns(loops[1:], inner)
         self._turns = enclosing
+
+    def members(self, loops: Sequence[Loop]) -> list[Locals]:
+        """The turns of a statement's family, counted before any member is made."""
+        members = list(islice(self.turns(loops, {}), FAMILY_MEMBERS + 1))
+        if len(members) > FAMILY_MEMBERS:
+            raise ModelError(f"this family has more than {FAMILY_MEMBERS:,} members", loops[0].values.span)
+        self._turns = len(members)
+        return members
 
     def _value(self, node: Node, local: Locals) -> Value:
         match node:

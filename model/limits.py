@@ -7,6 +7,7 @@ ARRAY_AXES = 16
 SET_PARTS = 50_000  # constraints in one set value, counting each use of another set
 OPERATOR_PARTS = 5_000  # transforms in one expression that is too large to multiply out
 ERRORS = 100  # reported for one file
+FAMILY_MEMBERS = 100_000  # hypotheses or targets in one statement
 UNION_PIECES = 10_000
 HYPOTHESIS_PAIRS = 500_000
 SWEEP_POINTS = 100_000

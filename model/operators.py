@@ -126,9 +126,9 @@ class Chain(Operator):
 
     @property
     def entries(self) -> int:
-        rows, columns = self.shape
-        per_row = math.prod(max(1.0, factor.entries / max(factor.shape[0], 1)) for factor in self.factors)
-        return int(rows * min(per_row, columns))
+        (rows, columns), first = self.shape, self.factors[0].entries
+        growth = math.prod(max(1.0, factor.entries / max(factor.shape[0], 1)) for factor in self.factors[1:])
+        return int(min(first * growth, min(rows, first) * columns))
 
     @cached_property
     def parts(self) -> int:
@@ -147,7 +147,10 @@ class Chain(Operator):
             factor.entries for factor in self.factors if not isinstance(factor, Identity)
         ):
             return super().matrix()
-        return reduce(lambda left, right: left @ right, (factor.matrix() for factor in self.factors))
+        matrices = (factor.matrix() for factor in self.factors)
+        # One dense row, placed among many empty ones, must not make them all dense.
+        is_sparse = math.prod(self.shape) > max(_SMALL_PRODUCT, 10 * self.entries)
+        return reduce(lambda left, right: left @ right, map(sp.csr_array, matrices) if is_sparse else matrices)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Cones, Kind
 from infsup.backends.depth import ConeProduct
 from infsup.backends.linear import Linear
+from infsup.compiler.memory import matrix_of
 from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.compiler.sets.lowering import Lowering, isolate_atom
 from infsup.compiler.sets.repair import EPSILON, Equation, repair
@@ -39,7 +40,7 @@ class ConicSet:
 
     def coordinates(self, expression: Affine) -> tuple[sp.csr_array, Array]:
         """The matrix and the constant that give the expression from `v`."""
-        matrix = sp.csr_array(self.space.matrix(expression))
+        matrix = sp.csr_array(matrix_of(expression, self.space))
         origin = expression.constant + matrix @ self.centre[: self.space.size]
         scaled = matrix.data * self.units[matrix.indices]
         return sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=(expression.rows, self.units.size)), origin
@@ -60,7 +61,7 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
     powers = np.ones(raw.b.size)
     for rows, copies in lowering.parabolas:
         powers[rows][:: (rows.stop - rows.start) // copies] = 2
-    levels = noise_levels(space.matrix(whitened) if whitened else np.zeros((0, 0)), size)
+    levels = noise_levels(matrix_of(whitened, space) if whitened else np.zeros((0, 0)), size)
     sizes = [*(variable.size for variable in space.places), size - space.size]
     pattern = Pattern(G.tocoo(), ConeProduct(raw.cones), powers, levels, np.repeat(np.arange(len(sizes)), sizes))
 

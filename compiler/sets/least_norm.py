@@ -4,9 +4,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from infsup.backends.conic import Array
+from infsup.compiler.memory import require
+from infsup.model.operators import Matrix
 
 _DENSE_WORK = 3e7  # rows times columns squared
 _RANK_CUT = 1e-13
+_FACTOR_BYTES = 1000  # for each entry of the matrix: SuperLU sets aside room for much fill
 
 
 class LeastNorm:
@@ -17,19 +20,30 @@ class LeastNorm:
         rows, columns = M.shape
         lengths = np.sqrt(np.bincount(np.repeat(np.arange(columns), np.diff(M.indptr)), M.data**2, columns))
         self._scales = np.divide(1.0, lengths, out=np.zeros(columns), where=lengths > 0)
+        self._inverse: Matrix | None = None
+        if np.diff(M.indptr).max(initial=0) <= 1 or np.bincount(M.indices).max(initial=0) <= 1:
+            # As in a box, the rows or the columns are orthogonal.
+            shares = np.bincount(M.indices, M.data != 0, rows)[M.indices].clip(1)
+            entries = M.data * np.repeat(self._scales, np.diff(M.indptr)) / shares
+            self._inverse = sp.csc_array((entries, M.indices, M.indptr), shape=M.shape)
+            return
         if rows * columns * min(rows, columns) <= max(_DENSE_WORK, 30 * M.nnz * min(rows, columns)):
-            self._inverse: Array | None = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
+            require(48 * rows * columns, f"factorising a {rows:,} x {columns:,} matrix")
+            self._inverse = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
             return
         from scipy.sparse.linalg import splu
 
         # Unlike the normal equations, this system stays sparse beside a dense row and does not square the condition.
-        self._inverse = None
+        require(_FACTOR_BYTES * (M.nnz + rows + columns), f"factorising a {rows:,} x {columns:,} matrix")
         scaled = M @ sp.diags_array(self._scales)
         system = sp.block_array([[1e-7 * sp.eye_array(rows), scaled], [scaled.T, -1e-14 * sp.eye_array(columns)]])
         # Pivoting on a long row would fill the factors, so such rows are made too small to be chosen.
         counts = np.diff((system := system.tocsr()).indptr)
         self._damping = np.where(counts > 10 * np.sqrt(counts.size), 1e-30, 1.0)
-        self._factors = splu((sp.diags_array(self._damping) @ system).tocsc())
+        try:
+            self._factors = splu((sp.diags_array(self._damping) @ system).tocsc())
+        except RuntimeError as error:
+            raise (MemoryError if "alloc" in str(error).lower() else np.linalg.LinAlgError)(str(error)) from None
 
     def __reduce__(self) -> tuple[type, tuple[sp.sparray]]:
         return LeastNorm, (self._matrix,)  # sparse factors do not pickle

@@ -9,10 +9,13 @@ import scipy.sparse as sp
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import Linear, diagonal, symmetric_blocks
 from infsup.backends.powers import p_norm
+from infsup.compiler.memory import matrix_of, require
 from infsup.model.affine import Affine, Space
 from infsup.model.atoms import Atom, Maximum, Norm, NuclearNorm, SpectralNorm, SumSquares, Transport
 from infsup.model.errors import ModelError
 from infsup.model.formulas import Constraint, Equality, Hull, Inequality, Semidefinite
+
+_BYTES_AN_UNKNOWN = 500  # to write a simple set down and scale it
 
 
 class Parabolas(NamedTuple):
@@ -26,6 +29,7 @@ class Lowering:
     """The variables of `space` come first in the program. `hull` writes a hull's points, which needs solves."""
 
     def __init__(self, space: Space, hull: Callable[[ProgramBuilder, Hull], Linear]) -> None:
+        require(_BYTES_AN_UNKNOWN * space.size, f"a set in {space.size:,} unknowns")
         self.program = ProgramBuilder()
         self.space = space
         self.parabolas: list[Parabolas] = []
@@ -36,7 +40,7 @@ class Lowering:
                 self._at_most(variable.atom, self._vector[place])
 
     def linear(self, expression: Affine) -> Linear:
-        return Linear.of(self.space.matrix(expression) @ self._vector + expression.constant)
+        return Linear.of(matrix_of(expression, self.space) @ self._vector + expression.constant)
 
     def add(self, constraint: Constraint) -> None:
         expression = constraint.expression

@@ -5,7 +5,8 @@ from collections import Counter
 from infsup.backends.conic import ConicSize, Kind
 from infsup.compiler import methods
 from infsup.compiler.driver import placed_on
-from infsup.compiler.routes import AUTO, Route, candidates, fitting, in_bytes
+from infsup.compiler.memory import in_bytes
+from infsup.compiler.routes import AUTO, Route, candidates, fitting
 from infsup.model.errors import SolveError
 from infsup.model.problem import Problem
 from infsup.model.targets import Target
