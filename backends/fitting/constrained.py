@@ -25,6 +25,7 @@ from infsup.backends.linear import Linear
 from infsup.backends.protocol import Outcome, Settings
 
 PRECISE = Settings(tolerance=1e-12)
+_DAMPING = 1e-6
 
 
 class Iterate(NamedTuple):
@@ -150,7 +151,9 @@ class ConstrainedProgram:
         scale = max(slope * unit, 1e-6 * bend * unit**2) or 1.0
         slack, product = self.b - self.G @ v, self.product
         rows = np.maximum(product.largest(np.abs(slack)), unit)[product.owners]
-        F = sp.csc_array(root * (unit / np.sqrt(scale))) if bend else None
+        # Undamped, a solver drifts along flat directions to the middle of a wide set.
+        damping = _DAMPING * np.sqrt(bend) * sp.eye_array(self.units.size, v.size)
+        F = sp.csc_array(sp.vstack([root, damping]) * (unit / np.sqrt(scale))) if bend else None
         A = sp.csc_array(scaled_rows(unit / rows, self.G))
         outcome = Clarabel().solve(ConicProgram(gradient * (unit / scale), A, slack / rows, product.cones, F), PRECISE)
         if outcome.x is None or outcome.z is None:

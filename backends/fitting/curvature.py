@@ -18,7 +18,7 @@ from infsup.backends.fitting.terms import SmoothProgram
 _WELL_CONDITIONED = 1e6  # the largest variance inflation at which H itself is trusted
 _RANK_CUT = 3e-14  # a smaller share of the largest singular value is rounding
 _LARGEST_HESSIAN = 2500  # variables
-_LARGEST_QR = 4e10  # rows times columns squared
+_LARGEST_QR = 1e9  # rows times columns squared
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def curvature_at(program: SmoothProgram, x: Array | None) -> Curvature:
 
 
 class _Gram:
-    """H with its rows and columns times `scales`. It has a Cholesky factor and that one's `inverse` if it is trusted."""
+    """H with its rows and columns times `scales`. Its Cholesky factor and that one's inverse may be trusted."""
 
     def __init__(self, parts: Iterable[Matrix], size: int) -> None:
         self.matrix, self.rows = np.zeros((size, size)), 0
@@ -110,7 +110,7 @@ def _triangle(parts: Iterable[Matrix], size: int) -> Array:
     for part in parts:
         rows = sp.csr_array(part) if sp.issparse(part) else part
         for start in range(0, rows.shape[0], height):
-            upper = np.linalg.qr(np.vstack([upper, _dense(rows[start : start + height])]), "r")
+            upper = np.asarray(np.linalg.qr(np.vstack([upper, _dense(rows[start : start + height])]), "r"))
     return np.vstack([upper, np.zeros((size - len(upper), size))])
 
 

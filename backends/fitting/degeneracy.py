@@ -121,29 +121,30 @@ def shortest_minimiser(fit: ConstrainedProgram, v: Array) -> Array | None:
     size, root = fit.units.size, fit.root(v)
     if size <= 2500 and not factorise(lambda: [root[:, :size]], size).nullity:
         return None
-    gradient = fit.evaluate(v)[1]
+    value, gradient = fit.evaluate(v)
+    steepness = max(np.abs(gradient).max(), 1e-3 * np.abs(root.data).max(initial=0.0) ** 2, 1e-300)
+    product, bar = fit.product, value + 1e-8 * max(abs(value), fit.smooth.floor)
 
-    def nearest(weights: Array, wanted: Array) -> Array | None:
+    def unit_at(start: Array) -> float:
+        """A wide set's own unit may dwarf the fit."""
+        return float(np.clip(np.abs(fit.x(start) / fit.units).max() or 1.0, 1e-4, 1.0))
+
+    def nearest(start: Array, weights: Array, shift: Array) -> Array:
+        unit, slack = unit_at(start), product.pushed_inside(fit.b - fit.G @ start)
+        slack[product.is_zero[product.owners]] = 0.0
+        rows = np.maximum(product.largest(np.abs(slack)), unit)[product.owners]
         program = ProgramBuilder()
         move = program.variable(v.size)
-        slack = fit.b - fit.G @ v
-        slack = np.where(fit.product.is_zero[fit.product.owners], 0.0, fit.product.pushed_inside(slack))
-        program.in_cones(slack - fit.G @ move, *fit.product.cones)
+        program.in_cones((slack - fit.G @ move * unit) / rows, *product.cones)
         program.zero(_unit_rows(root, np.ones(v.size)) @ move)
-        program.nonnegative(
-            -(gradient / max(np.abs(gradient).max(), np.abs(root.data).max(initial=0.0) ** 2 * 1e-3, 1e-300)) @ move
-            + 1e-12
-        )
-        found = Clarabel().solve(program.minimise(0.0, (move[:size] - wanted) * weights), PRECISE).x
-        value = fit.evaluate(v)[0]
-        is_optimal = found is not None and fit.evaluate(v + found)[0] <= value + 1e-8 * max(
-            abs(value), fit.smooth.floor
-        )
-        return found if is_optimal else None
+        program.nonnegative(1e-12 - (gradient / steepness) @ move)
+        found = Clarabel().solve(program.minimise(0.0, (move[:size] - shift / unit) * weights), PRECISE).x
+        return start if found is None or fit.evaluate(start + unit * found)[0] > bar else start + unit * found
 
     # `v` may be a corner of the minimisers, so both ways are tried.
-    probes = (nearest(np.ones(size), sign * generic(size)) for sign in (1, -1))
-    if not any(move is not None and np.abs(move[:size]).max() > _MOVED for move in probes):
+    probes = (nearest(v, np.ones(size), sign * unit_at(v) * generic(size)) for sign in (1, -1))
+    if not any(np.abs(probe - v)[:size].max() > _MOVED * unit_at(v) for probe in probes):
         return None
-    move = nearest(fit.units / fit.units.max(), -fit.x(v) / fit.units)
-    return v if move is None else v + move
+    for _ in range(2):  # the first move may be much longer than the point that it reaches
+        v = nearest(v, fit.units / fit.units.max(), -fit.x(v) / fit.units)
+    return v

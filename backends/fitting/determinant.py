@@ -68,7 +68,7 @@ class LogDeterminant(ConicLoss):
         pivots, logs = triangle[:: side + 1], program.variable(side)
         program.semidefinite(symmetric_blocks(u, triangle, diagonal(pivots, side)))
         program.exponential(logs, 1.0, pivots)
-        return self.weight * (self.S.ravel() @ u - logs.sum())
+        return ((u * self.S.ravel()).sum() - logs.sum()) * self.weight
 
     def prox(self, v: Array, pulls: Array) -> Array:
         a = self.weight / pulls[0]

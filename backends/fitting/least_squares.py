@@ -18,7 +18,8 @@ from infsup.backends.protocol import Settings
 _REFINEMENTS = 8
 _SMALL = 100_000  # entries
 _LSMR_ITERATIONS = 5000
-_LSMR_TOLERANCE = 1e-11
+_TOLERANCE = 1e-11
+_RECOVERED = 1e-2  # a vector without structure comes this close to itself from its image only if there is no null space
 _QUICK_FACTOR = 500  # variables
 _FEW_ITERATIONS = 30
 _EXTRA_ROWS = 8
@@ -30,7 +31,8 @@ def least_squares(program: SmoothProgram, settings: Settings) -> Solution:
     if program.linear.any():
         return _factorised(program.in_strips())
     if not is_factorable(program):
-        return _square(program, settings) or _iterated(program, settings.iterations or _LSMR_ITERATIONS)
+        limit = settings.iterations or _LSMR_ITERATIONS
+        return _square(program, limit) or _iterated(program, limit)
     if settings.iterations is not None:
         found = _iterated(program, settings.iterations)
         value, gradient = program.evaluate(found.x)
@@ -101,82 +103,86 @@ def _factorised(program: SmoothProgram) -> Solution:
     return Solution(x.astype(float), gap, count, not curvature.nullity, may_recede, curvature.factor.shape[1])
 
 
-def _square(program: SmoothProgram, settings: Settings) -> Solution | None:
+class _Stack:
+    """The program as |apply(x) - wanted|^2 / 2, with its tallest term first."""
+
+    def __init__(self, program: SmoothProgram) -> None:
+        terms = sorted(program.terms, key=lambda term: -term.offset.size)
+        self._parts = [(np.sqrt(term.function.stiffness), term) for term in terms]
+        self._starts = np.cumsum([term.offset.size for term in terms])[:-1]
+        self.wanted = np.concatenate([root * (term.function.guess - term.offset) for root, term in self._parts])
+
+    def apply(self, x: Array) -> Array:
+        return np.concatenate([root * term.apply(x) for root, term in self._parts])
+
+    def adjoint(self, y: Array) -> Array:
+        pieces = zip(self._parts, np.split(y, self._starts), strict=True)
+        return np.asarray(sum(term.adjoint(root * piece) for (root, term), piece in pieces))
+
+
+def _square(program: SmoothProgram, limit: int) -> Solution | None:
     from scipy.sparse.linalg import LinearOperator, gmres
 
-    size = program.size
-    *others, main = sorted(program.terms, key=lambda term: term.offset.size)
-    if main.offset.size != size or sum(term.offset.size for term in others) > _EXTRA_ROWS:
+    size, stack = program.size, _Stack(program)
+    rows = stack.wanted.size
+    if not 0 <= rows - size <= _EXTRA_ROWS:
         return None
-    # Each extra equation is added to the main ones, along its own normal.
-    normals = np.array([term.adjoint(unit) for term in others for unit in np.eye(term.offset.size)]).reshape(-1, size)
+    # Each extra equation is added to the others along its own normal, at their scale.
+    normals = np.array([stack.adjoint(np.eye(1, rows, row)[0]) for row in range(size, rows)]).reshape(-1, size)
     probe = generic(size)
-    image = main.apply(probe)
-    weights = np.linalg.norm(image) / np.linalg.norm(probe) / np.maximum(np.square(normals).sum(axis=1), 1e-300)
-    weights *= np.copysign(1.0, image @ probe)
-    operator = LinearOperator((size, size), lambda x: main.apply(x) + weights * (normals @ x) @ normals, dtype=float)
-    count = 0
+    image = stack.apply(probe)[:size]
+    gain = np.copysign(np.linalg.norm(image) / np.linalg.norm(probe), image @ probe)
+    normals *= gain / np.maximum(np.square(normals).sum(axis=1, keepdims=True), 1e-300)
 
-    def solved(wanted: Array, tolerance: float) -> Array | None:
-        nonlocal count
+    def folded(y: Array) -> Array:
+        return np.asarray(y[:size] + y[size:] @ normals)
+
+    operator = LinearOperator((size, size), lambda x: folded(stack.apply(x)), dtype=float)
+
+    def solved(wanted: Array, tolerance: float) -> tuple[Array | None, int]:
         x, missed = np.zeros(size), np.linalg.norm(wanted)
-        for count in range(_RESTART, (settings.iterations or _LSMR_ITERATIONS) + 1, _RESTART):  # noqa: B007
+        for count in range(_RESTART, limit + 1, _RESTART):
             x, has_failed = gmres(operator, wanted, x, rtol=tolerance, restart=_RESTART, maxiter=1)
             if not has_failed:
-                return x
+                return x, count
             before, missed = missed, np.linalg.norm(operator @ x - wanted)
             if missed > before / 2:
                 break
-        return None
+        return None, 0
 
-    found = solved(operator @ probe, 1e-5 / size**0.5)
-    if found is None or np.linalg.norm(found - probe) > 1e-2:
+    found, _ = solved(operator @ probe, 1e-5 / size**0.5)
+    if found is None or np.linalg.norm(found - probe) > _RECOVERED:
         return None
-    extra = np.concatenate([np.zeros(0), *(term.function.guess - term.offset for term in others)])
-    x = solved(main.function.guess - main.offset + weights * extra @ normals, _LSMR_TOLERANCE)
+    x, count = solved(folded(stack.wanted), _TOLERANCE)
     if x is None:
         return None
-    # No sum of squares is below zero.
     value = program.evaluate(x)[0]
-    gap = value / max(value, program.floor)
-    return Solution(x, gap, count, True, rank=size) if gap < 1e-9 and main.function.stiffness.all() else None
+    gap = value / max(value, program.floor)  # no sum of squares is below zero
+    return Solution(x, gap, count, True, rank=size) if gap < 1e-9 else None
 
 
 def _iterated(program: SmoothProgram, limit: int, stiffness: Array | None = None) -> Solution:
     from scipy.sparse.linalg import LinearOperator, lsmr
 
-    terms, roots = program.terms, [np.sqrt(term.function.stiffness) for term in program.terms]
-    ends = np.cumsum([root.size for root in roots])
+    stack = _Stack(program)
     stiffness = program.stiffness() if stiffness is None else stiffness
     scales = 1 / np.sqrt(np.where(stiffness > 0, stiffness, stiffness.max() or 1.0))
 
-    def apply(v: Array) -> Array:
-        x = scales * v
-        return np.concatenate([root * term.apply(x) for root, term in zip(roots, terms, strict=True)])
-
-    def adjoint(y: Array) -> Array:
-        parts = zip(roots, terms, np.split(y, ends[:-1]), strict=True)
-        return np.asarray(scales * sum(term.adjoint(root * part) for root, term, part in parts))
-
-    operator = LinearOperator((ends[-1], program.size), apply, adjoint, dtype=float)
-
-    def solved(wanted: Array, tolerance: float) -> tuple[Array, int]:
+    def solved(wanted: Array, scales: Array, tolerance: float) -> tuple[Array, int]:
+        products = (lambda v: stack.apply(scales * v)), (lambda y: scales * stack.adjoint(y))
+        operator = LinearOperator((wanted.size, program.size), *products, dtype=float)
         found = lsmr(operator, wanted, atol=tolerance / 100, btol=tolerance, conlim=0, maxiter=limit)
         return found[0], int(found[2])
 
     is_unique: bool | None = False
-    if ends[-1] >= program.size:
-        # A vector without structure comes back from its own image only if the matrix has no null space.
+    if stack.wanted.size >= program.size:
         probe = generic(program.size)
-        found, count = solved(apply(probe), 1e-8)
-        is_unique = bool(np.linalg.norm(found - probe) < 1e-2) or (None if count == limit else False)
+        found, count = solved(stack.apply(scales * probe), scales, 1e-8)
+        is_unique = bool(np.linalg.norm(found - probe) < _RECOVERED) or (None if count == limit else False)
     if is_unique is False:
         scales = np.ones(program.size)  # LSMR returns the shortest solution in the units that it is given
-    wanted = np.concatenate([root * (t.function.guess - t.offset) for root, t in zip(roots, terms, strict=True)])
-    v, count = solved(wanted, _LSMR_TOLERANCE)
-    x = scales * v
-    value, gradient = program.evaluate(x)
-    excess = min(value, float(np.linalg.norm(scales * gradient) * np.linalg.norm(v)) if v.any() else value)
-    return Solution(
-        x, float(excess) / max(value, program.floor), count, is_unique, rank=program.size if is_unique else None
-    )
+    v, count = solved(stack.wanted, scales, _TOLERANCE)
+    value, gradient = program.evaluate(scales * v)
+    excess = min(value, float(np.linalg.norm(scales * gradient) * np.linalg.norm(v))) if gradient.any() else 0.0
+    rank = program.size if is_unique else None
+    return Solution(scales * v, excess / max(value, program.floor), count, is_unique, rank=rank)

@@ -85,7 +85,7 @@ class RowLoss(Loss, ABC):
     def stiffness(self) -> Array:
         return self.bends(self.guess)
 
-    def taken(self, rows: Array | slice, factor: float) -> Self:
+    def taken(self, rows: Array | slice, factor: Array | float) -> Self:
         return replace(self, weights=factor * self.weights[rows], targets=self.targets[rows])
 
 
@@ -117,7 +117,7 @@ class Softplus(RowLoss, ConicLoss):
     def evaluate(self, u: Array) -> tuple[float, Array]:
         # Mirrored to u <= 0, nothing overflows and the slope keeps its digits far out in the tail.
         signs, distances = np.copysign(1.0, u), np.abs(u)
-        tails, misses = np.exp(-distances), (u >= 0) - self.targets
+        tails, misses = np.exp(-distances), np.subtract(u >= 0, self.targets)
         value = self.weights @ (np.log1p(tails) + misses * u) - self._least
         return float(value), self.weights * (misses - signs * (tails / (1 + tails)))
 
@@ -144,7 +144,7 @@ class Softplus(RowLoss, ConicLoss):
         program.exponential(-bounds, 1.0, first)
         program.exponential(u - bounds, 1.0, second)
         program.nonnegative(1 - first - second)
-        return self.weights @ (bounds - u * self.targets)
+        return ((bounds - u * self.targets) * self.weights).sum()
 
     def prox(self, v: Array, pulls: Array) -> Array:
         # u + a expit(u) = c. Mirrored so that the root is negative, the left side is convex up to it.
@@ -187,13 +187,14 @@ class Exponential(RowLoss, ConicLoss):
     def epigraph(self, program: ProgramBuilder, u: Linear) -> Linear:
         ratios = program.variable(u.size)
         program.exponential(u - self.guess, 1.0, ratios)
-        return self.weights @ (ratios * np.exp(self.guess) - (u - self.guess) * self.targets)
+        losses: Linear = ratios * np.exp(self.guess) - (u - self.guess) * self.targets
+        return (losses * self.weights).sum()
 
     def prox(self, v: Array, pulls: Array) -> Array:
         a = self.weights / pulls
         c = v + a * self.targets
         omega = wrightomega(c + np.log(a))
-        return np.where(omega > 1, np.log(np.maximum(omega, 1.0) / a), c - omega)
+        return np.asarray(np.where(omega > 1, np.log(np.maximum(omega, 1.0) / a), c - omega))
 
 
 class LogSumExp(RowLoss, ConicLoss):
@@ -235,7 +236,8 @@ class LogSumExp(RowLoss, ConicLoss):
         bounds, shares = program.variable(u.size // self.width), program.variable(u.size)
         program.exponential(u - bounds[owners], 1.0, shares)
         program.nonnegative(1 - shares.scatter(owners, bounds.size))
-        return (self.weights * self.targets) @ (bounds[owners] - u)
+        shortfalls: Linear = (bounds[owners] - u) * (self.weights * self.targets)
+        return shortfalls.sum()
 
 
 class NegativeLog(RowLoss, ConicLoss):
@@ -274,7 +276,8 @@ class NegativeLog(RowLoss, ConicLoss):
         logs = program.variable(seen.size)
         if seen.size:
             program.exponential(logs, 1.0, u[seen] / self.targets[seen])
-        return self.weights @ (u - (logs * self.targets[seen]).scatter(seen, u.size))
+        losses: Linear = u - (logs * self.targets[seen]).scatter(seen, u.size)
+        return (losses * self.weights).sum()
 
     def prox(self, v: Array, pulls: Array) -> Array:
         a = self.weights / pulls

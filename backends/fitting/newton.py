@@ -15,13 +15,15 @@ import numpy as np
 
 from infsup.backends.conic import Array
 from infsup.backends.fitting.curvature import Curvature, curvature_at, is_factorable, pull_of_guesses
-from infsup.backends.fitting.losses import RowLoss, Squares
+from infsup.backends.fitting.losses import Exponential, RowLoss, Squares
 from infsup.backends.fitting.terms import SmoothProgram, Solution, counted, some_rows
 from infsup.backends.protocol import Settings
 
 _SAMPLED_ROWS = 60  # for each variable
 _CHEAP_HESSIAN = 3e7  # rows times columns squared
+_TALL = 5e6  # entries
 _MEMORY = 12
+_RESAMPLES = 4
 
 
 class _Search:
@@ -78,22 +80,28 @@ def newton(
     previous, count = np.inf, 0
     for count in counted(settings, 300):
         direction = search.direction(hessians.solve)
-        decrement = -search.gradient @ direction
-        is_slow = decrement > previous / 4
+        decrement = float(-search.gradient @ direction)
+        is_slow = decrement > previous / 10
         if hessians.is_cheap or hessians.at is None or (is_slow and len(search.pairs) > 1):
-            hessians.renew(search.x, is_whole=is_slow and decrement < search.scale / 100)
+            if is_slow:
+                hessians.improve_sample(search.x)
+            hessians.renew(search.x)
             search.pairs.clear()
             direction = -hessians.solve(search.gradient)
-            decrement = -search.gradient @ direction
+            decrement = float(-search.gradient @ direction)
             if decrement < 1e-7 and not is_attained and hessians.bound(search)[1]:
                 return Solution(search.x, np.inf, count, may_recede=True)
             if previous / 2 < decrement < 1e-13 * search.scale and not is_attained:
                 break
         # The decrement is the squared error in units of the standard errors. Digits cost most on a tall program.
-        enough = 1e-22 if hessians.is_cheap else 1e-9 if hessians.stride > 10 else 1e-14
-        if decrement <= enough or not search.advance(direction):
-            break
+        enough = 1e-22 if hessians.is_cheap else 1e-9 if program.size * hessians.rows > _TALL else 1e-14
         previous = decrement
+        if decrement <= enough or not search.advance(direction):
+            bound, has_failed = hessians.bound(search)
+            if hessians.stride == 1 or (not has_failed and bound < 1e4 * enough):
+                break
+            hessians.renew(search.x, is_whole=True)
+            search.pairs.clear()
     decrement, may_recede = hessians.bound(search) if hessians.at is not None else (np.inf, True)
     if may_recede:
         hessians.renew(search.x, is_whole=True)
@@ -107,9 +115,11 @@ class _Hessians:
     """The Hessian in use. It was taken `at` a point, from a `source` in which a row stands for `stride` rows."""
 
     def __init__(self, program: SmoothProgram) -> None:
-        program = replace(program, terms=tuple(term.stored() for term in program.terms))
+        self._program = program = replace(program, terms=tuple(term.stored() for term in program.terms))
+        self._resamples = 0
         self.whole = program.in_strips()
-        self.is_cheap = sum(term.offset.size for term in program.terms) * program.size**2 <= _CHEAP_HESSIAN
+        self.rows = sum(term.offset.size for term in program.terms)
+        self.is_cheap = self.rows * program.size**2 <= _CHEAP_HESSIAN
         self.source, self.stride = (self.whole, 1.0) if self.is_cheap else _sample(program, self.whole)
         self.first = curvature_at(self.source, None)
         if self.first.nullity and self.stride > 1:
@@ -120,12 +130,21 @@ class _Hessians:
     def solve(self, gradient: Array) -> Array:
         return np.asarray(self._factor @ (self._factor.T @ gradient))
 
+    def improve_sample(self, x: Array) -> None:
+        """Where progress is slow, a few rows hold most of the curvature. Favour those, and in the end take all."""
+        if self.stride > 1:
+            self._resamples += 1
+            is_last = self._resamples > _RESAMPLES
+            self.source, self.stride = (self.whole, 1.0) if is_last else _sample(self._program, self.whole, x)
+
     def renew(self, x: Array, is_whole: bool = False) -> None:
         if is_whole:
             self.source, self.stride = self.whole, 1.0
         self.at, self.latest = x, curvature_at(self.source, x)
         self._factor = self.latest.factor
-        if self.stride > 1 and self.latest.is_well_conditioned:
+        if self.stride > 1 and self.latest.nullity:
+            self.renew(x, is_whole=True)
+        elif self.stride > 1 and self.latest.is_well_conditioned:
             self._factor = _denoised(self.latest, sum(term.offset.size for term in self.source.terms))
 
     def start(self) -> Array:
@@ -136,6 +155,8 @@ class _Hessians:
         search = _Search(self.source, x)
         for _ in range(4 if search.value < np.inf else 0):
             self.renew(search.x)
+            if self.stride == 1:
+                return x
             direction = -self.latest.solve(search.gradient)
             is_near = -search.gradient @ direction < search.scale / 30
             if is_near or not search.advance(direction):
@@ -171,16 +192,22 @@ def _denoised(curvature: Curvature, rows: int) -> Array:
     return np.asarray(curvature.scales[:, None] * vectors / np.sqrt(values))
 
 
-def _sample(program: SmoothProgram, whole: SmoothProgram) -> tuple[SmoothProgram, float]:
-    """A program with a share of the rows of each tall term, weighted to stand for all, and the largest weight."""
+def _sample(program: SmoothProgram, whole: SmoothProgram, x: Array | None = None) -> tuple[SmoothProgram, float]:
+    """A program with a share of the rows of each tall term, weighted to stand for all, and the largest weight.
+
+    A row is drawn with a chance that grows with its curvature at `x`, or else with the curvature that its data suggest.
+    """
     terms, stride, wanted = [], 1.0, max(_SAMPLED_ROWS * program.size, 2000)
     for term in program.terms:
         loss, rows = term.function, term.offset.size
         if isinstance(loss, RowLoss) and loss.width == 1 and rows >= 3 * wanted and not term.is_sparse:
-            picked = np.sort(np.random.default_rng(0).choice(rows, wanted, replace=False))
-            term, stride = some_rows(term, picked, rows / wanted), max(stride, rows / wanted)
+            prior = loss.weights * (loss.targets + 1) if isinstance(loss, Exponential) else loss.weights
+            bends = prior if x is None else loss.bends(term.at(x))
+            chances = np.clip(wanted * bends / (bends.sum() or 1.0), wanted / rows / 8, 1.0)
+            picked = np.flatnonzero(np.random.default_rng(0).random(rows) < chances)
+            term, stride = some_rows(term, picked, 1 / chances[picked]), max(stride, 1 / chances.min())
         terms.append(term)
-    return (whole if stride == 1 else replace(program, terms=tuple(terms)).in_strips()), stride
+    return (whole if stride == 1 else replace(program, terms=tuple(terms)).in_strips()), float(stride)
 
 
 def _wide(program: SmoothProgram, settings: Settings, start: Array | None) -> Solution:

@@ -6,7 +6,7 @@ P is diagonal. With M = K'PK this is ADMM, which is used where M can be factoris
 K'PK. Steps are over-relaxed, and each term's P follows the ratio of the distances that its y and x travel.
 
 Each y+ is a subgradient at u, so the tangent planes there sum to a lower bound on the objective. The gap is the
-objective at x, less the least value of that bound within at least the distance |x| of x, in scaled coordinates.
+objective at x, less the least value of that bound in a ball about x as wide as the distance from the start.
 """
 
 from collections.abc import Callable
@@ -46,6 +46,7 @@ class ProximalProgram:
         metric = self._metric(parts)
         pull = sum(part.term.adjoint(part.pulls * part.wanted) for part in parts if part.is_loss)
         x = metric(pull + np.zeros(self.linear.size)) if settings.iterations is None else np.zeros(self.linear.size)
+        start = x
         work = 5e4 + sum(term.offset.size * (1 if term.is_sparse else 2) for term in self.terms)
         best, checked, count, next_balance = Solution(x, np.inf, 0), x, 0, _CHECK
         for count in counted(settings, _ITERATIONS):
@@ -53,7 +54,7 @@ class ProximalProgram:
             x = x - _RELAXATION * metric(gradient)
             if count % (_CHECK if count < 200 else 4 * _CHECK):
                 continue
-            best = min(self._measured(x, parts, count), best, key=lambda solution: solution.gap)
+            best = min(self._measured(x, start, parts, count), best, key=lambda solution: solution.gap)
             is_still = np.linalg.norm((x - checked) / self._scales) <= 1e-6 * np.linalg.norm(x / self._scales)
             checked = x
             if (best.gap <= _EXACT and is_still) or (best.gap <= settings.gap and count * work >= _FREE_WORK):
@@ -63,7 +64,7 @@ class ProximalProgram:
                 for part in parts:
                     part.balance(x, self._is_factorised)
                 metric = self._metric(parts)
-        last = self._measured(x, parts, count)
+        last = self._measured(x, start, parts, count)
         return last if settings.iterations is not None or last.gap <= best.gap else best
 
     @cached_property
@@ -93,7 +94,7 @@ class ProximalProgram:
         inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
         return lambda gradient: inverse * gradient
 
-    def _measured(self, x: Array, parts: "list[_Part]", count: int) -> Solution:
+    def _measured(self, x: Array, start: Array, parts: "list[_Part]", count: int) -> Solution:
         x = x.copy()
         for part in sorted(parts, key=lambda part: isinstance(part.term.function, Indicator)):
             part.snap(x)
@@ -106,13 +107,12 @@ class ProximalProgram:
             residual = residual + term.adjoint(part.slopes)
             if isinstance(term.function, Indicator):
                 distance = np.linalg.norm(argument - term.function.prox(argument, part.pulls))
-                outside = max(
-                    outside, distance / (np.linalg.norm(argument - term.offset) + np.linalg.norm(term.offset) or 1.0)
-                )
+                length = np.linalg.norm(argument - term.offset) + np.linalg.norm(term.offset)
+                outside = max(outside, float(distance / (length or 1.0)))
         scale = max(abs(value), self.floor)
-        # A point much shorter than the minimiser must not pass for it, so the slopes suggest a distance too.
+        # A point that has hardly moved must not pass for the minimiser, so the slopes suggest a distance too.
         steepness = sum(part.slopes**2 @ (1 / part.base) + part.is_loss * scale for part in parts)
-        reach = max(np.linalg.norm(x / self._scales), scale / np.sqrt(steepness or 1e-300))
+        reach = max(float(np.linalg.norm((x - start) / self._scales)), scale / float(steepness or 1e-300) ** 0.5)
         gap = max((excess + np.linalg.norm(residual * self._scales) * reach) / scale, 100 * outside)
         return Solution(x, float(gap) if np.isfinite(value + gap) else np.inf, count)
 

@@ -144,7 +144,7 @@ class Solution:
     value: float | None = None  # the objective at `x`, where the method has just evaluated it
 
 
-def some_rows(term: Term[Loss], rows: Array | slice, factor: float = 1.0) -> Term[Loss]:
+def some_rows(term: Term[Loss], rows: Array | slice, factor: Array | float = 1.0) -> Term[Loss]:
     """These rows of a stored term, counted `factor` times."""
     assert isinstance(term.function, RowLoss)
     blocks = tuple((place, block[rows]) for place, block in term.blocks)

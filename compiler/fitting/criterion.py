@@ -11,15 +11,18 @@ import numpy as np
 from infsup.backends.fitting.losses import Loss, Squares
 from infsup.backends.fitting.terms import SmoothProgram, Term
 from infsup.compiler.fitting.expressions import is_affine, split_squares, squared_norm, term
-from infsup.compiler.fitting.likelihood import LOG_TAU, Likelihood, likelihood
+from infsup.compiler.fitting.likelihood import LOG_TAU, Likelihood, about_the_average, likelihood
 from infsup.model.affine import Affine, Space, Variable, substitute, total, variables_in
+from infsup.model.atoms import Transport
 from infsup.model.errors import ModelError
-from infsup.model.operators import Array, real_coordinates
+from infsup.model.formulas import AllOf, variables_of
+from infsup.model.operators import Array, Identity, real_coordinates
 from infsup.model.problem import Problem
-from infsup.model.schemes import Counts, Observation
+from infsup.model.schemes import Counts, Gaussian, Noise, Observation, Spread
 from infsup.model.targets import Fit
 from infsup.runtime.data import check_own
 
+_JOINT_SIDE = 10  # up to which a mean is fitted together with its precision, so that both get standard errors
 _EXACT_FIT = 1e-28  # a smaller share of the data's sum of squares is rounding
 
 
@@ -50,8 +53,11 @@ class Criterion:
         recorded = [o for o in problem.observations if used & set(o.recorded.terms)]
         stated = substitute(stated, dict(map(_recorded, recorded)))
         observed = problem.observations if target.objective is None else ()
-        likelihoods = {observation.name: likelihood(observation) for observation in observed}
+        read = about_the_average if _has_free_mean(problem, target, stated) else likelihood
+        likelihoods = {observation.name: read(observation) for observation in observed}
         squares, rest = split_squares((not likelihoods and squared_norm(stated)) or stated, space)
+        pins = [own.pin for own in likelihoods.values() if own.pin]
+        squares += [term(Squares(np.ones(pin.rows), np.zeros(pin.rows)), pin, space) for pin in pins]
         first = {
             name: float(np.square(own.loss.guess - own.argument.constant).mean()) or 1.0
             for name, own in likelihoods.items()
@@ -79,12 +85,9 @@ class Criterion:
         size = SmoothProgram(self.terms, origin).evaluate(origin)[0]
         for variable, operator in self.rest.terms.items():
             if variable.atom:
+                unit = np.abs(variable.atom.cost).max() if isinstance(variable.atom, Transport) else 1.0
                 argument = np.abs(variable.atom.argument.constant).max(initial=0.0)
-                size += (
-                    np.abs(operator.adjoint(np.ones(1))).sum()
-                    * argument
-                    * getattr(variable.atom, "cost", np.ones(1)).max()
-                )
+                size += np.abs(operator.adjoint(np.ones(1))).sum() * argument * unit
         return 1e-6 * float(size) or 1e-300
 
     @cached_property
@@ -150,6 +153,17 @@ class Criterion:
 
     def _loss_at(self, own: Likelihood, x: Array) -> float:
         return own.loss.evaluate(own.argument.coordinates(self.space.point(x)))[0]
+
+
+def _has_free_mean(problem: Problem, target: Fit, stated: Affine) -> bool:
+    """Whether the only observation has an unknown precision, and as its mean a signal that occurs nowhere else."""
+    match [observation.scheme for observation in problem.observations]:
+        case [Gaussian(mean, Noise(Spread.PRECISION, Affine() as precision), False)] if len(mean.terms) == 1:
+            ((variable, operator),) = mean.terms.items()
+            known = AllOf((problem.known, *(member.formula for member in target.given)))
+            is_free = variable not in variables_of(known) | set(variables_in([stated, precision]))
+            return is_free and isinstance(operator, Identity) and (bool(stated.terms) or mean.rows > _JOINT_SIDE)
+    return False
 
 
 def _recorded(observation: Observation) -> tuple[Variable, Affine]:

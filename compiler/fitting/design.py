@@ -1,5 +1,6 @@
 """Fit each convex piece, keep the best, and say what can be said of it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.solve import Solve
 from infsup.model.errors import ModelError, SolveError
 from infsup.model.formulas import Piece
+from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import Fit
 from infsup.runtime.data import Channel
@@ -57,7 +59,7 @@ def design(
         _Result(c.member, m, criterion.objective(m.x, m.value)) for c, m in zip(candidates, found, strict=True) if m
     ]
     if not results:
-        raise _impossible(candidates)
+        raise _impossible(criterion, candidates)
     best, is_tied = _best(results)
     minimum = best.minimum
     if minimum.ray is not None:
@@ -88,7 +90,7 @@ def design(
     obstacle = _obstacle(target, criterion, minimum, len(results), freedom)
     if obstacle and target.confidence:
         notes.append(f"There are no standard errors or intervals, because {obstacle}.")
-    errors = Deferred(
+    errors: Deferred[Mapping[str, Array] | None] = Deferred(
         None if obstacle else partial(standard_errors, problem.signals, unbiased.smooth, minimum.x, minimum.basis)
     )
     if sum(term.offset.size for term in criterion.terms) * minimum.x.size**2 <= _QUICK_ERRORS:
@@ -177,15 +179,19 @@ def _obstacle(target: Fit, criterion: Criterion, minimum: Minimum, choices: int,
         "the search stopped early": minimum.gap > 1e-6,
         "the fit is not unique": minimum.is_unique is False,
         "there are too many unknowns to invert the information": not is_factorable(criterion.smooth),
+        "the mean was fitted apart": any(own.pin for own in criterion.likelihoods.values()),
         "a constraint holds with equality at the fit": not minimum.is_interior,
         "no data are left to estimate the noise": freedom is not None and freedom < 1,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def _impossible(candidates: list[Candidate]) -> ModelError:
+def _impossible(criterion: Criterion, candidates: list[Candidate]) -> ModelError:
     if all(conic_set(candidate.piece, []) is None for candidate in candidates):
         return emptiness([candidate.piece for candidate in candidates])
+    if criterion.is_finite_everywhere:
+        cause = "`wasserstein` needs two nonnegative arrays with the same sum"
+        return ModelError("the objective is infinite for every signal that the model allows", None, cause)
     cause = "something was observed whose rate or chance is zero for all of them"
     return ModelError("the data are impossible for every signal that the model allows", None, cause)
 

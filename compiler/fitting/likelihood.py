@@ -30,7 +30,7 @@ class UnknownNoise:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """`constraints` are what the data demand, beyond the scheme's domain."""
+    """`constraints` are what the data demand. `pin` is zero at the best value of signals that the loss leaves out."""
 
     loss: Loss
     argument: Affine
@@ -38,6 +38,7 @@ class Likelihood:
     constraints: tuple[Constraint, ...] = ()
     unknown: UnknownNoise | None = None
     span: Span | None = None
+    pin: Affine | None = None
 
 
 def likelihood(observation: Observation) -> Likelihood:
@@ -63,7 +64,7 @@ def _of_scheme(observation: Observation) -> Likelihood:
 def _stirling(counts: Array) -> float:
     """The sum of ln k! - k ln k + k, which the plain formula loses to cancellation for large k."""
     if counts.max(initial=0.0) < min(counts.size, 1000):
-        tallies = np.bincount(counts.astype(np.intp).ravel())
+        tallies: Array = np.bincount(counts.astype(np.intp).ravel())
         counts = np.arange(tallies.size)
     else:
         tallies, counts = np.ones(counts.size), counts.ravel()
@@ -142,6 +143,18 @@ def _unknown_spread(mean: Affine, noise: Noise, draws: Array) -> Likelihood:
     loss = LogDeterminant(standard.T @ standard / len(draws), len(draws) / 2)
     constant += draws.size / 2 + len(draws) * np.log(deviations).sum()
     return Likelihood(loss, noise.value.scaled(np.outer(deviations, deviations)), constant)
+
+
+def about_the_average(observation: Observation) -> Likelihood:
+    """For an unknown precision and a mean that is free: whatever the precision, the average is the best mean."""
+    scheme = observation.scheme
+    assert isinstance(scheme, Gaussian) and scheme.noise
+    draws = check_own(observation).features()[0]
+    average = Affine.of(draws.mean(axis=0))
+    pin = (scheme.mean.flat() - average).scaled(
+        np.sqrt(len(draws) / np.where(draws.var(axis=0) > 0, draws.var(axis=0), 1))
+    )
+    return replace(_unknown_spread(average, scheme.noise, draws), span=observation.span, pin=pin)
 
 
 def _process(observation: Observation, scheme: GaussianProcess, draws: Array) -> Likelihood:

@@ -11,11 +11,12 @@ from infsup.backends.fitting.curvature import is_factorable
 from infsup.backends.fitting.degeneracy import falling_ray, free_ray, shortest_minimiser
 from infsup.backends.fitting.face import Equalities, on_face
 from infsup.backends.fitting.least_squares import least_squares, shortest_alike
-from infsup.backends.fitting.losses import RowLoss
+from infsup.backends.fitting.losses import RowLoss, Squares
 from infsup.backends.fitting.newton import newton
 from infsup.backends.fitting.terms import Solution
 from infsup.backends.protocol import Settings, Status
 from infsup.compiler.fitting.criterion import Criterion
+from infsup.compiler.fitting.expressions import term
 from infsup.compiler.fitting.sizes import Method, direct_method, is_small
 from infsup.compiler.fitting.splitting import proximal_program, singular_direction
 from infsup.compiler.sets.conic import ConicSet, conic_set
@@ -27,6 +28,7 @@ from infsup.model.formulas import Equality, Inequality, Piece
 from infsup.model.operators import Array, Explicit
 
 _TRIAL_ITERATIONS = 300  # spent on a large fit without its constraints, in case they hold anyway
+_FAR = 1e3  # a point this many units out has lost digits, and may only have drifted along a flat direction
 _SLACK = 1e-9  # the share of its size by which such a fit may miss a constraint
 
 
@@ -93,6 +95,11 @@ def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Arra
     if not (is_plain and is_smooth) or settings.iterations is not None:
         return None
     is_large = not is_factorable(criterion.smooth)
+    if is_large and criterion.is_quadratic:
+        # The square of an equality changes nothing where it holds, and may rule out x = 0.
+        held = [c.expression for c in piece if isinstance(c, Equality)]
+        squares = [term(Squares(np.ones(e.rows), np.zeros(e.rows)), e, criterion.space) for e in held]
+        criterion = replace(criterion, squares=(*criterion.squares, *squares))
     found = _smooth(criterion, replace(settings, iterations=_TRIAL_ITERATIONS) if is_large else settings, start)
     if found.may_recede or not found.gap <= 1e-7:
         return None
@@ -132,7 +139,7 @@ def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedP
     view = conic_set(piece, [*map(Affine.over, space.places), criterion.rest], seen if terms else None)
     if view is None:
         return None
-    (cost, offset), system = view.coordinates(criterion.rest), view.system
+    (cost, origin), system = view.coordinates(criterion.rest), view.system
     cost = cost.toarray().ravel()
     floor = criterion.floor if criterion.floor > 1e-300 else 1e-6 * np.abs(cost).sum() or 1e-6
     smooth = replace(criterion.smooth, linear=np.zeros(space.size), floor=floor)
@@ -141,7 +148,7 @@ def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedP
     inside = system.inside
     if system.violation(np.zeros(inside.size)) == 0:
         inside = inside / np.abs(inside).max(initial=1.0)
-    offset = float(offset[0] - criterion.rest.constant[0])
+    offset = float(origin[0] - criterion.rest.constant[0])
     return view, ConstrainedProgram(smooth, centre, units, cost, offset, system.G, system.b, system.product, inside)
 
 
@@ -197,18 +204,18 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
 
 
 def _proposed(view: ConicSet, program: ConstrainedProgram, solve: Solve) -> Iterate:
-    """The backend's point, moved into the set. Polishing can start without one, unless the search was cut short."""
+    """The backend's point, moved into the set. Unless the search is cut short, polishing can do without one."""
     conic, recover = program.conic()
     outcome = solve(conic)
-    if outcome.x is not None:
-        found = recover(outcome)
-        v = view.system.pulled_inside(found.v)
-        if v is not None and program.evaluate(v)[0] < np.inf:
-            is_useful = solve.settings.iterations is not None or outcome.status is Status.SOLVED
-            return found._replace(v=v if is_useful else min(v, program.start(), key=lambda v: program.evaluate(v)[0]))
-    if solve.settings.iterations is not None:
+    v = None if outcome.x is None else view.system.pulled_inside(recover(outcome).v)
+    if v is not None and program.evaluate(v)[0] == np.inf:
+        v = None
+    if solve.settings.iterations is not None and v is None:
         raise SolveError(f"{solve.backend.name} gave no usable point: {outcome.status}", None, "allow more iterations")
-    return Iterate(program.start())
+    is_sound = v is not None and outcome.status in (Status.SOLVED, Status.INACCURATE) and np.abs(v).max() < _FAR
+    if v is None or not (is_sound or solve.settings.iterations is not None):
+        v = program.start()
+    return Iterate(v, outcome.iterations)
 
 
 def _measured(criterion: Criterion, view: ConicSet, program: ConstrainedProgram, found: Iterate) -> Minimum:

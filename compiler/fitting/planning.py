@@ -29,7 +29,7 @@ def plans(problem: Problem, target: Fit) -> list[Plan]:
     cost = direct_cost(criterion, piece, method)
     direct = Cost(len(candidates) * cost.seconds, cost.bytes)
     shape = "convex" if criterion.is_convex else "non-convex"
-    structure = (
+    structure: tuple[str, ...] = (
         f"a {'smooth, ' if criterion.is_smooth else ''}{shape} objective in {criterion.space.size:,} unknowns",
         f"{len(candidates):,} convex pieces, each fitted" if len(candidates) > 1 else f"{len(piece)} constraint(s)",
     )
@@ -38,10 +38,12 @@ def plans(problem: Problem, target: Fit) -> list[Plan]:
         require_plain_regression(criterion, bool(piece or target.given))
         name = "scaled least squares"
     run = partial(design, problem, target, criterion, candidates, name)
-    if target.method or method is Method.SCORING:
+    # A count of iterations belongs to one method, so that it means the same on every backend.
+    has_own_steps = method is not Method.PROXIMAL_NEWTON or bool(criterion.terms)
+    if target.method or method is Method.SCORING or (target.iterations and has_own_steps):
         return [Plan(name, structure, run, direct=direct)]
     size, programs = conic_size(criterion, piece), len(candidates)
-    if method is Method.PROXIMAL_NEWTON and not criterion.terms:
+    if not has_own_steps:
         return [Plan(name, structure, run, size, programs)]
     structure = (*structure, f"`structured` would use this method: {method}")
     # A conic solve ends in the same polish, so the direct method never costs more.

@@ -57,7 +57,7 @@ def scaled_least_squares(criterion: Criterion, settings: Settings) -> Minimum:
         return float(min(c * loss.bends(intercept(c) + c * fitted).sum() / total, 1e300) - 1)
 
     is_degenerate = has_intercept and (mean == 0 or (mean == 1 and isinstance(loss, Softplus)))
-    trials = () if is_degenerate else 1.3 ** np.arange(-2, 60) / max(loss.targets.max(), 1.0)
+    trials = 1.3 ** np.arange(-2, -2 if is_degenerate else 60) / max(loss.targets.max(), 1.0)
     upper = next((c for c in trials if excess(c) >= 0), None)
     if upper is None:
         cause = "the outcomes are nearly separated, or the design is far from Gaussian"

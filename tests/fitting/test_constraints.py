@@ -152,6 +152,25 @@ def test_graphical_lasso_agrees_with_scikit_learn_in_any_units(side, count, spre
     assert fit.value["K"] * np.outer(units, units) == pytest.approx(peer, abs=1e-6)
 
 
+@pytest.mark.parametrize("side", [4, 45])
+def test_graphical_lasso_with_an_unknown_mean(side):
+    draws = 100 + np.random.default_rng(7).normal(size=(60, side))
+    text = GRAPHICAL.replace("zeros(p)", "m").replace("signal K", "signal m in reals(p)\nsignal K")
+    fit = solved(text, draws=draws, weight=0.1)
+    assert fit.value["m"] == pytest.approx(draws.mean(axis=0))
+    assert fit.value["K"] == pytest.approx(
+        graphical_lasso(np.cov(draws.T, bias=True), 0.1, tol=1e-10, enet_tol=1e-12)[1], abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("backend", ["structured", "clarabel"])
+def test_a_very_wide_bound_does_not_disturb_the_least_norm_fit(backend):
+    A, b, _ = problem(12, rows=8, columns=14)
+    A[:, 0] *= np.sign(np.linalg.pinv(A)[0] @ b)
+    fit = solved(GAUSSIAN + "assume abs(x) <= 1e9 and x[0] <= 0\nfit best: likelihood", backend, A=A, b=b)
+    assert fit.value["x"] == pytest.approx([0, *np.linalg.pinv(A[:, 1:]) @ b], abs=1e-5)
+
+
 @pytest.mark.parametrize(("side", "backend"), [(3, backend) for backend in ALL_BACKENDS] + [(60, "auto")])
 def test_precision_of_tiny_covariances(side, backend):
     draws = 1e-5 * np.random.default_rng(8).normal(size=(2 * side, side))

@@ -120,6 +120,11 @@ def test_impossible_data_and_empty_sets():
         solved(glm("poisson(A @ x)", "assume x <= -1"), A=[[1], [2]], b=[2, 1])
 
 
+def test_transport_between_unequal_masses():
+    with pytest.raises(ModelError, match="same sum"):
+        solved("signal p in simplex(2)\nfit f: minimize wasserstein(p, [1, 1], 1 - eye(2))")
+
+
 def test_a_scheme_without_a_likelihood():
     with pytest.raises(ModelError, match="has no likelihood"):
         solved(glm("subgaussian(A @ x, sigma = 1)"), A=[[1]], b=[1])

@@ -101,6 +101,14 @@ def test_softmax_is_least_norm_and_agrees_with_scikit_learn(backend):
     assert fit.stderr is None
 
 
+def test_a_tall_fit_with_a_strong_signal_takes_few_steps():
+    random, A, eta = design(10, rows=30_000, columns=35)
+    b = random.binomial(1, expit(100 * eta))
+    fit = solved(regression("bernoulli(logit = A @ x)"), A=A, b=b)
+    assert np.abs(A.T @ (expit(A @ fit.value["x"]) - b)).max() < 1e-6
+    assert fit.iterations < 30
+
+
 def test_wide_sparse_logistic_fit():
     random = np.random.default_rng(4)
     A, b = sp.random_array((500, 3000), density=0.01, rng=random, format="csr"), random.integers(2, size=500)
