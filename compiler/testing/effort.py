@@ -16,13 +16,13 @@ import numpy as np
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array
 from infsup.backends.linear import stack
-from infsup.backends.protocol import Status
 from infsup.compiler.schemes.regions import Region, scaling_at
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.schemes.worst import worst
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Image
 from infsup.compiler.solve import Solve
+from infsup.compiler.testing import proposals
 from infsup.compiler.testing.pair import design_pair
 from infsup.model.affine import Affine
 from infsup.model.errors import ModelError, SolveError
@@ -172,7 +172,7 @@ def _best_in(efforts: Image, entries: Array, regions: Sequence[Region], places: 
         floor = -efforts.certify(slopes / size).value * size if np.isfinite(slopes).all() else -np.inf
         claim = float(outcome[largest][0]) * level
         gap = 1 - claim / floor if regions[0].product.is_simple and -np.inf < floor < 0 else 0.0
-        gap = abs(gap) if outcome.status in (Status.SOLVED, Status.INACCURATE) else 1.0
+        gap = abs(gap) if proposals.is_solved(outcome) else 1.0
         if not best or gap < best.gap:
             best = Shares(_allowed(efforts, outcome[v], typical), claim, floor, gap)
         if gap <= solve.settings.gap / 10 or not claim < 0:

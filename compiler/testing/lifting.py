@@ -199,7 +199,7 @@ def _lengths(rows: Array) -> Array:
 
 
 def _product(first: Array, second: Array) -> Array:
-    return np.asarray(np.outer(first, second) + np.outer(second, first)) / 2
+    return np.asarray((np.outer(first, second) + np.outer(second, first)) / 2)
 
 
 def _forms(slacks: Array, is_known: Array, region: Region) -> Iterator[Array]:

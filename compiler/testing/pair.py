@@ -1,33 +1,28 @@
 """The affine detector of least risk between two convex regions.
 
 With P_j the worst log moment-generating bound over region j, minimise L = (P_1(-h) + P_2(h)) / 2. For any h, the
-detector h't + (P_1(-h) - P_2(h)) / 2 has both risks at most exp(L). For simple families the dual program, which finds
-the two members of largest affinity, is smaller, and its multipliers give h and the proof.
+detector h't + (P_1(-h) - P_2(h)) / 2 has both risks at most exp(L).
 
 Each round is scaled by the last one's answer, and magnified about it.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array
-from infsup.backends.protocol import Outcome, Settings, Status
+from infsup.backends.protocol import Settings
 from infsup.compiler.schemes.family import Scaling
 from infsup.compiler.schemes.regions import Region, Window, scaling_at
-from infsup.compiler.schemes.worst import Side, prove, worst
+from infsup.compiler.schemes.worst import prove
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.solve import Solve
+from infsup.compiler.testing.proposals import WIDEST, Proposal, by_affinity, by_moments
 from infsup.model.errors import SolveError
 
 _ROUNDS = 7
-_LOG_RATIOS = (20.0, 10.0)  # caps on the weight of a count that is impossible under one side
-_WIDEST = 1e3  # units that a weight may reach in one round
 _CERTAIN = -1e4  # a log-risk that stands for perfect separation
-_AGREEING = 1e-9
+_AGREEING = 1e-9  # of a parameter's range
 _NEGLIGIBLE = 1e-7  # of the level: a solver cannot tell a smaller log-risk from none
 
 
@@ -43,16 +38,6 @@ class Pair:
     floor: float  # the design program's dual bound
     claim: float = np.nan  # the solver's own
     leak: float = 0.0
-
-
-class _Proposal(NamedTuple):
-    """`attempts` gives weights with their proofs' ingredients, the most promising first."""
-
-    points: list[Array]
-    claim: float
-    is_solved: bool
-    is_capped: Array  # for each weight
-    attempts: Callable[[], Iterator[tuple[Array, list[Side]]]]
 
 
 def is_tight(log_risk: Array | float, floor: Array | float, settings: Settings) -> Array:
@@ -85,7 +70,7 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
         first.product.on_features(np.zeros(first.product.size))[0], 0.0, 0.0, (points[0], points[1]), shared, shared
     )
     level = -shared if -np.inf < shared < 0 else 1.0
-    propose = _by_affinity if first.product.is_simple else _by_moments
+    propose = by_affinity if first.product.is_simple else by_moments
     is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
     growth = np.ones(first.product.size)
     for attempt in range(_ROUNDS):
@@ -124,7 +109,7 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
             break
         found = -shared if first.product.is_simple and np.isfinite(shared) else -proposal.claim
         # Weights at their cap that gain little work across a gap far narrower than their sets.
-        growth = np.where(proposal.is_capped & (found < 30 * level), growth * _WIDEST, growth)
+        growth = np.where(proposal.is_capped & (found < 30 * level), growth * WIDEST, growth)
         level = float(np.clip(found, 1e-9 * level, 1e6 * level))
     return best
 
@@ -141,9 +126,14 @@ def _coincide(regions: tuple[Region, Region], pair: Pair) -> bool:
     return bool(is_same.all()) and (regions[0].product.is_simple or pair.affinity == 0)
 
 
-def _improved(best: Pair, proposal: _Proposal, scaling: Scaling, region: Region, settings: Settings) -> Pair:
-    for proposed, sides in proposal.attempts():
-        weights, (first, second) = prove(proposed, sides, scaling)
+def _improved(best: Pair, proposal: Proposal, scaling: Scaling, region: Region, settings: Settings) -> Pair:
+    """Prove the guesses in turn until one is tight. The last try is the first guess with fresh multipliers."""
+    guesses = list({guess.tobytes(): guess for guess in proposal.guesses}.values())
+    for index, guess in enumerate([*guesses, guesses[0]]):
+        sides = proposal.sides(guess)
+        if index == len(guesses):
+            sides = [side._replace(multipliers=None) for side in sides]
+        weights, (first, second) = prove(guess, sides, scaling)
         offset, log_risk = map(float, balance(first.value, second.value))
         if log_risk < best.log_risk:
             coefficients, constant = region.product.on_features(weights)
@@ -152,68 +142,3 @@ def _improved(best: Pair, proposal: _Proposal, scaling: Scaling, region: Region,
         if best.log_risk < 0 and is_tight(best.log_risk, best.floor, settings):
             break
     return best
-
-
-def _inside(window: Window, v: Array | None) -> Array:
-    return window.anchor if v is None else v
-
-
-def _by_affinity(windows: list[Window], scaling: Scaling, solve: Solve) -> _Proposal:
-    program, product = ProgramBuilder(), windows[0].region.product
-    members = [window.image.member(program) for window in windows]
-    separation = product.separation(program, members[0][1], members[1][1], scaling)
-    outcome = solve.point(program.minimise(separation.cost / scaling.level))
-    points = [_inside(window, window.point(outcome[v])) for window, (v, _) in zip(windows, members, strict=True)]
-    multipliers = np.split(outcome.dual(slice(None)), np.cumsum([window.row_units.size for window in windows]))
-
-    def attempts() -> Iterator[tuple[Array, list[Side]]]:
-        assert separation.weights
-        read = separation.weights(outcome)
-        first, second = (window.region.parameters(v) for window, v in zip(windows, points, strict=True))
-        tried: list[Array] = []
-        guesses = (read, product.best_weights(first, second))
-        for weights in (product.sharpened(guess, first, second, cap) for guess in guesses for cap in _LOG_RATIOS):
-            if not any(np.array_equal(weights, other) for other in tried):
-                tried.append(weights)
-                yield (
-                    weights,
-                    [
-                        Side(
-                            window.region,
-                            sign,
-                            product.touching(sign * weights, at),
-                            window.multipliers(2 * scaling.level * z),
-                        )
-                        for window, sign, at, z in zip(windows, (-1.0, 1.0), (first, second), multipliers, strict=False)
-                    ],
-                )
-
-    return _Proposal(
-        points, -float(outcome[separation.cost][0]), _is_solved(outcome), np.zeros(product.size, bool), attempts
-    )
-
-
-def _by_moments(windows: list[Window], scaling: Scaling, solve: Solve) -> _Proposal:
-    program = ProgramBuilder()
-    relative = program.variable(scaling.units.size)
-    # Perfect separation has no best detector, and neither has a weight that changes nothing.
-    program.nonnegative(1 - relative / _WIDEST)
-    program.nonnegative(1 + relative / _WIDEST)
-    weights = relative * scaling.units
-    sides = [
-        worst(program, window.region, sign, weights, scaling, anchor=window.anchor)
-        for window, sign in zip(windows, (-1.0, 1.0), strict=True)
-    ]
-    objective = (sides[0].value + sides[1].value) / 2
-    outcome = solve.point(program.minimise(objective))
-    return _Proposal(
-        [_inside(side.window, side.hardest(outcome, 0.5)) for side in sides],
-        float(outcome[objective][0]) * scaling.level,
-        _is_solved(outcome),
-        np.abs(outcome[relative]) > 0.9 * _WIDEST,
-        lambda: iter([(outcome[weights], [side.side(outcome) for side in sides])]),
-    )
-
-
-def _is_solved(outcome: Outcome) -> bool:
-    return outcome.status in (Status.SOLVED, Status.INACCURATE)

@@ -13,12 +13,13 @@ import numpy as np
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Cones, ConicSize, Kind
 from infsup.backends.linear import stack
-from infsup.backends.protocol import Outcome, Status
+from infsup.backends.protocol import Outcome
 from infsup.compiler.schemes.exponential import CONES
 from infsup.compiler.schemes.lifted import Bound
 from infsup.compiler.schemes.regions import Region, scaling_at
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.solve import Solve, precise
+from infsup.compiler.testing import proposals
 from infsup.compiler.testing.lifted_program import Frame, LiftedSide, prove_sides
 from infsup.compiler.testing.lifting import Block, LiftedRegion, blocks_of
 from infsup.compiler.testing.pair import Pair, affinity, balance, design_pair
@@ -160,7 +161,7 @@ def _refined(
         objective = (sides[0].value + sides[1].value) / 2
         program.nonnegative(1 + objective / _DEEPEST)
         outcome = solve.point(program.minimise(objective))
-        claim, is_solved = float(outcome[objective][0]) * level, outcome.status in (Status.SOLVED, Status.INACCURATE)
+        claim, is_solved = float(outcome[objective][0]) * level, proposals.is_solved(outcome)
 
         settled, (first, second) = prove_sides(outcome, sides, outcome[stack(*slopes)])
         offset, log_risk = map(float, balance(first.value, second.value))

@@ -136,6 +136,20 @@ def test_effort_in_any_units(unit, budget):
     assert result.detectors.log_risks == pytest.approx(-0.4 * unit * budget, rel=1e-4)
 
 
+@pytest.mark.parametrize(("unit", "shift"), [(1, 0), (1e-9, 0), (1e9, 0), (1, 1e6)])
+def test_a_bounded_vector_in_any_units(unit, shift):
+    head = f"signal x in reals(2)\nobserve y ~ bounded({unit} * x + {shift}, support = ball(2, {unit}) + {shift})"
+    assert_tight(between(head, "x[0] <= -0.1", "x[0] >= 0.1"), -0.005)
+
+
+def test_a_hypothesis_may_narrow_the_support_to_a_union():
+    head = f"{X}observe y ~ bounded(x, support = box(-9, 9))"
+    narrowed = "y in box(-1, -0.5) | box(0.5, 1)"
+    result = between(head, f"x <= -0.1 and {narrowed}", f"x >= 0.1 and {narrowed}")
+    assert_tight(result, -0.005)
+    assert len(result.detectors) == 1
+
+
 def test_empty_pieces_are_dropped():
     assert_tight(between(f"{X}observe y ~ poisson(x)", "x <= -1 or x == 1", "x >= 4"), -0.5)
 

@@ -188,6 +188,7 @@ class Faulty:
     """Claims success with a noisy answer, or claims that there is no answer."""
 
     name = "faulty"
+    cost = find("clarabel").cost
 
     def __init__(self, fault):
         self.fault, self.rng = fault, np.random.default_rng(0)
