@@ -122,6 +122,8 @@ def shortest_minimiser(fit: ConstrainedProgram, v: Array) -> Array | None:
     if size <= 2500 and not factorise(lambda: [root[:, :size]], size).nullity:
         return None
     value, gradient = fit.evaluate(v)
+    if not any(term.function.has_boundary for term in fit.smooth.terms):
+        gradient = fit.cost  # only a loss with a boundary has linear parts, which the Hessian does not pin
     steepness = max(np.abs(gradient).max(), 1e-3 * np.abs(root.data).max(initial=0.0) ** 2, 1e-300)
     product, bar = fit.product, value + 1e-8 * max(abs(value), fit.smooth.floor)
 
@@ -137,7 +139,8 @@ def shortest_minimiser(fit: ConstrainedProgram, v: Array) -> Array | None:
         move = program.variable(v.size)
         program.in_cones((slack - fit.G @ move * unit) / rows, *product.cones)
         program.zero(_unit_rows(root, np.ones(v.size)) @ move)
-        program.nonnegative(1e-12 - (gradient / steepness) @ move)
+        if gradient.any():
+            program.nonnegative(1e-12 - (gradient / steepness) @ move)
         found = Clarabel().solve(program.minimise(0.0, (move[:size] - shift / unit) * weights), PRECISE).x
         return start if found is None or fit.evaluate(start + unit * found)[0] > bar else start + unit * found
 
@@ -145,6 +148,8 @@ def shortest_minimiser(fit: ConstrainedProgram, v: Array) -> Array | None:
     probes = (nearest(v, np.ones(size), sign * unit_at(v) * generic(size)) for sign in (1, -1))
     if not any(np.abs(probe - v)[:size].max() > _MOVED * unit_at(v) for probe in probes):
         return None
-    for _ in range(2):  # the first move may be much longer than the point that it reaches
-        v = nearest(v, fit.units / fit.units.max(), -fit.x(v) / fit.units)
+    for _ in range(4):  # a move is accurate only to a share of its own length
+        v, start = nearest(v, fit.units / fit.units.max(), -fit.x(v) / fit.units), v
+        if np.abs(v - start)[:size].max() < unit_at(v) / 10:
+            break
     return v

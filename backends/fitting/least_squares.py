@@ -158,7 +158,7 @@ def _square(program: SmoothProgram, limit: int) -> Solution | None:
         return None
     value = program.evaluate(x)[0]
     gap = value / max(value, program.floor)  # no sum of squares is below zero
-    return Solution(x, gap, count, True, rank=size) if gap < 1e-9 else None
+    return Solution(x, gap, count, True, rank=size) if gap < 1e-12 else None
 
 
 def _iterated(program: SmoothProgram, limit: int, stiffness: Array | None = None) -> Solution:

@@ -88,7 +88,7 @@ class Criterion:
                 unit = np.abs(variable.atom.cost).max() if isinstance(variable.atom, Transport) else 1.0
                 argument = np.abs(variable.atom.argument.constant).max(initial=0.0)
                 size += np.abs(operator.adjoint(np.ones(1))).sum() * argument * unit
-        return 1e-6 * float(size) or 1e-300
+        return 1e-4 * float(size) or 1e-300
 
     @cached_property
     def smooth(self) -> SmoothProgram:

@@ -68,11 +68,8 @@ def design(
     notes = []
     gap = max(result.minimum.gap for result in results if result.minimum.ray is None)
     is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
-    if (
-        not np.isfinite(gap)
-        or np.isnan(best.objective)
-        or not (is_cut_short or target.method or gap <= _USABLE * solve.settings.gap)
-    ):
+    usable = np.inf if is_cut_short or target.method else solve.settings.gap * (_USABLE if criterion.is_convex else 1)
+    if not gap < usable or np.isnan(best.objective):
         raise _not_converged(criterion, gap)
     if target.method:
         notes.append("Scaled least squares is close to the likelihood's fit only where the design is nearly Gaussian.")

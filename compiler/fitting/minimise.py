@@ -141,7 +141,7 @@ def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedP
         return None
     (cost, origin), system = view.coordinates(criterion.rest), view.system
     cost = cost.toarray().ravel()
-    floor = criterion.floor if criterion.floor > 1e-300 else 1e-6 * np.abs(cost).sum() or 1e-6
+    floor = criterion.floor if criterion.floor > 1e-300 else 1e-4 * np.abs(cost).sum() or 1.0
     smooth = replace(criterion.smooth, linear=np.zeros(space.size), floor=floor)
     centre, units = view.centre[: space.size], view.units[: space.size]
     # The middle of a very wide set is a poor start where the origin is in it too.
