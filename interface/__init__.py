@@ -8,8 +8,12 @@ from infsup.api.result import Result
 from infsup.api.solution import Solution, restore
 from infsup.backends.protocol import Progress
 from infsup.model.errors import InfsupError, ModelError, SolveError
+from infsup.runtime.testing.assembly import Assembly, assemble
+from infsup.runtime.testing.detectors import Detector
 
 __all__ = [
+    "Assembly",
+    "Detector",
     "InfsupError",
     "Model",
     "ModelError",
@@ -17,6 +21,7 @@ __all__ = [
     "Result",
     "Solution",
     "SolveError",
+    "assemble",
     "compile",
     "counts",
     "load",
