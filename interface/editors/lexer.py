@@ -47,6 +47,7 @@ class InfsupLexer(RegexLexer):
         ]
     }
 
-    def analyse_text(text: str) -> float:  # Pygments makes this a static method
+    @staticmethod
+    def analyse_text(text: str) -> float:
         """Windows set-up files end in `.inf` too."""
         return 0.5 if any(line.startswith("observe ") and "~" in line for line in text.split("\n")) else 0.0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ def _stream_panel(name: str, frames: Array, alarm: int | None) -> Panel:
         if row == 0:
             return Panel(f"Data {name} at row 0", partial(marks.array, values=frames[0]))
         change = frames[row] - frames[:row].mean(axis=0)
-        return Panel(f"Data {name} at row {row}, less the earlier mean", partial(marks.array, values=change))
+        return Panel(f"{name}: row {row} less the earlier mean", partial(marks.array, values=change))
 
     def draw(axes: Axes) -> None:
         marks.curves(axes, {f"entry {place}": each for place, each in enumerate(frames.reshape(len(frames), -1).T)})
@@ -61,7 +62,7 @@ def _magnitudes(axes: Axes, rule: FaultRule) -> None:
     caught = marks.finite([rule.magnitude[name] for name in names])
     floors = marks.finite([(rule.lower_bound or {}).get(name, [None] * at.size) for name in names])
     floors[floors <= 0] = np.nan
-    lower = {"linestyle": "--", "linewidth": 1, "marker": "_"}
+    lower: dict[str, Any] = {"linestyle": "--", "linewidth": 1, "marker": "_"}
     if at.size == 1:
         marks.curve(axes, caught[:, 0], label=f"by row {at[0]}")
         marks.curve(axes, floors[:, 0], color=CONTRAST, label="lower bound", **lower | {"marker": None})
@@ -74,9 +75,9 @@ def _magnitudes(axes: Axes, rule: FaultRule) -> None:
             axes.plot([], [], color=GREY, label="lower bound", linestyle="--", linewidth=1)
         axes.set_xlabel("by row")
     else:
-        marks.image(axes, caught, norm="log" if marks.spans_decades(caught) else None)
+        marks.image(axes, np.log10(caught), "log10 magnitude", cmap="viridis", vmin=None, vmax=None)
         marks.name_ticks(axes.yaxis, names, 10)
         marks.name_ticks(axes.xaxis, list(map(str, rule.at)), 6)
         axes.set_xlabel("by row")
         return
-    axes.set_yscale("log") if marks.spans_decades(caught) else axes.set_ylim(bottom=0)
+    marks.from_zero(axes, caught)

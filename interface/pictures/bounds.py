@@ -17,7 +17,7 @@ class Bounds(NamedTuple):
     simulated: float | None = None
 
     def sentence(self) -> str:
-        floor = f"; no procedure gets below {rounded_down(self.lower, 3)}" if self.lower else ""
+        floor = f"; no procedure is below {rounded_down(self.lower, 3)}" if self.lower else ""
         return f"{self.subject} at most {rounded_up(self.upper, 3)}{floor}"
 
 

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 MAIN, CONTRAST = COLOURS[:2]
 GREY, FAINT = "#77808a", "#c5cbd2"
 
-_WIDTH, _ALONE, _HEIGHT = 3.5, 6.4, 2.7  # inches
+_WIDTHS, _HEIGHT = {1: 7.0, 2: 5.0, 3: 3.5}, 2.7  # inches of a panel; the width by the number of columns
 _DPI = 100
+_TITLE = 46  # characters
 
 
 class Panel(NamedTuple):
@@ -52,25 +53,30 @@ class Picture(Figure):
         return file.getvalue()
 
 
+def _columns(count: int) -> int:
+    return 2 if count == 4 else min(count, 3)
+
+
 def figure(panels: Sequence[Panel], title: str = "") -> Picture:
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows = math.ceil(len(panels) / columns)
+    columns = _columns(len(panels))
+    rows, width = math.ceil(len(panels) / columns), columns * _WIDTHS[columns]
     heights = [max(panel.height for panel in panels[row * columns :][:columns]) for row in range(rows)]
-    width = _ALONE if columns == 1 else 1.3 * _WIDTH * columns if columns == 2 else _WIDTH * columns
     picture = Picture((width, sum(heights) + 0.3 * bool(title)), _DPI, layout="constrained")
     grid = picture.add_gridspec(rows, columns, height_ratios=heights)
     for place, panel in enumerate(panels):
         draw(panel, picture.add_subplot(grid[place]))
     if title:
-        picture.suptitle(label(title, 120), fontsize=11, x=0.008, ha="left")
+        picture.suptitle(label(title, round(13.5 * width)), fontsize=10, x=0.008, ha="left")
     return picture
 
 
-def alone(panel: Panel) -> Picture:
-    """A figure of one panel, at the size that it has on a page."""
-    picture = Picture((_WIDTH, panel.height), _DPI, layout="constrained")
-    draw(panel, picture.add_subplot())
-    return picture
+def apart(panels: Sequence[Panel]) -> Iterator[Picture]:
+    """A figure for each panel, at the size that it would have among the others."""
+    for panel in panels:
+        picture = Picture((_WIDTHS[_columns(len(panels))], panel.height), _DPI, layout="constrained")
+        draw(panel._replace(title=""), picture.add_subplot())
+        picture.suptitle(label(panel.title, _TITLE), fontsize=9.5, x=0.01, ha="left")
+        yield picture
 
 
 def draw(panel: Panel, axes: Axes) -> None:
@@ -83,10 +89,10 @@ def draw(panel: Panel, axes: Axes) -> None:
     axes.ticklabel_format(scilimits=(-3, 5))
     with np.errstate(all="ignore"):
         panel.draw(axes)
-    axes.set_title(label(panel.title, 46), fontsize=9.5, loc="left")
+    axes.set_title(label(panel.title, _TITLE), fontsize=9.5, loc="left")
     if names := axes.get_legend_handles_labels()[1]:
         # Under the plot, where it hides nothing.
-        columns = max(1, min(3, 40 // (max(map(len, names)) + 5)))
+        columns = max(1, min(3, 44 // (max(map(len, names)) + 5)))
         below = axes.transAxes + ScaledTranslation(0, -0.4 if axes.get_xlabel() else -0.22, axes.figure.dpi_scale_trans)
         options = {"handlelength": 1.4, "columnspacing": 1.2, "borderaxespad": 0, "frameon": False, "fontsize": 8}
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=columns, **options)

@@ -12,14 +12,15 @@ from infsup.api.solution import Solution
 from infsup.api.summary import shown, shown_fields
 from infsup.api.tables import Rows
 from infsup.pictures.bounds import Bounds, bounds
+from infsup.pictures.listings import listing
 from infsup.pictures.markup import Content, Html, joined, prose, style, table, tag
 from infsup.runtime.wording import rounded_down, rounded_up
 
 MOST_LINES = 500  # of a table
 MOST_ERRORS = 20
-_OPEN_FIELDS = 12
+_OPEN_FIELDS, _OPEN_LINES = 12, 20  # the others are folded away
 _NOTEBOOK_CARDS = 4
-_NOTEBOOK_LINES = 60
+_NOTEBOOK_LINES = 100
 _LONGEST_CELL = 160  # characters
 
 
@@ -48,8 +49,9 @@ def families(solution: Solution) -> dict[str, list[Result]]:
 def card(result: Result, plots: Content = None, anchor: str = "") -> Html:
     how = f"{result.method} · {result.backend} · {result.seconds:.2g} s"
     found = bounds(result)
-    said = (found.field, "lower bound", "warning") if found else ("warning",)
-    fields = [tag("div", tag("dt", name), tag("dd", text)) for name, text in shown_fields(result) if name not in said]
+    listed = listing(result)
+    said = ["warning", *((found.field, "lower_bound") if found else ()), *(listed.fields if listed else ())]
+    fields = [tag("div", tag("dt", name), tag("dd", text)) for name, text in _fields(result, said)]
     more = fields[_OPEN_FIELDS:]
     return tag(
         "section.card",
@@ -58,10 +60,22 @@ def card(result: Result, plots: Content = None, anchor: str = "") -> Html:
         (tag("p.note", prose(note)) for note in cautions(result)),
         _gauge(found, getattr(result, "lower_bound_method", None)) if found else None,
         plots,
+        _table(listed.header, listed.lines[:MOST_LINES], len(listed.lines)) if listed else None,
         tag("dl", fields[:_OPEN_FIELDS]),
         tag("details", tag("summary", f"{len(more):,} more"), tag("dl", more[:MOST_LINES])) if more else None,
         **{"id": anchor} if anchor else {},
     )
+
+
+def _fields(result: Result, said: Sequence[str]) -> list[tuple[str, str]]:
+    """What the data gave comes first, and fields that have a line for each member come last."""
+    labels = {name.replace("_", " "): name for name in result.field_names()}
+    field, ranked = "", []
+    for label, text in shown_fields(result):
+        field = labels.get(label) or next((labels[words] for words in labels if label.startswith(f"{words} ")), field)
+        if field not in said:
+            ranked.append(((label not in labels, field not in (*result.applied, "accepted")), label, text))
+    return [(label, text) for _, label, text in sorted(ranked, key=lambda each: each[0])]
 
 
 def heading(kind: str, name: str, aside: str) -> Html:
@@ -132,7 +146,7 @@ def _finding(result: Result) -> str:
         return _clipped(f"accepts {shown('accepted', fields['accepted'])}")
     if "objective" in fields:
         return f"objective {shown('objective', fields['objective'])}"
-    if np.size(fields.get("value")) > 1:
+    if np.size(fields.get("value", 0)) > 1:
         return f"{' x '.join(map(str, np.shape(fields['value'])))} entries"
     return " in ".join(shown(name, fields[name]) for name in ("value", "interval") if name in fields)
 
@@ -145,8 +159,10 @@ def rows_table(rows: Rows, most: int = MOST_LINES) -> Html:
 def _table(header: Sequence[str], lines: Sequence[Sequence[Content]], count: int) -> Html:
     """Columns that are empty throughout are left out."""
     kept = [place for place in range(len(header)) if any(joined(line[place]) for line in lines)]
-    shown_lines = table([header[place] for place in kept], ([line[place] for place in kept] for line in lines))
-    return joined([shown_lines, left_out(count - len(lines), "lines")])
+    titles, cells = [header[place] for place in kept], [[line[place] for place in kept] for line in lines]
+    first, more = cells[:_OPEN_LINES], cells[_OPEN_LINES:]
+    rest = [tag("summary", f"{len(more):,} more"), table(titles, more), left_out(count - len(lines), "lines")]
+    return joined([table(titles, first), tag("details", rest) if more else None])
 
 
 def left_out(count: int, what: str) -> Html | None:

@@ -54,16 +54,16 @@ def shaped(channel: Channel, features: Array) -> Array:
 
 def weight_panels(title: str, channels: Sequence[Channel], weights: Array) -> Iterator[Panel]:
     """The weights of one number on the observations."""
-    if weights.size > 1:
+    if weights.size > 1 and weights.any():
         yield Panel(title, partial(_weights, channels=channels, weights=weights))
 
 
 def _weights(axes: Axes, channels: Sequence[Channel], weights: Array) -> None:
     values = np.squeeze(shaped(channels[0], weights)) if len(channels) == 1 else weights
-    marks.array(axes, values)
-    if values.ndim > 1:
+    if values.ndim > 1 or np.iscomplexobj(values):
+        marks.array(axes, values)
         return
-    axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)
+    marks.amounts(axes, values)
     axes.set_xlabel(label(f"entry of {', '.join(channel.name for channel in channels)}", 40))
     for start in np.cumsum([channel.features for channel in channels])[:-1][: marks.LINES]:
         axes.axvline(start - 0.5, color=GREY, linewidth=0.6, linestyle=":")
@@ -81,11 +81,13 @@ def hardest_panels(points: Sequence[Mapping[str, Array]], names: Sequence[str] =
     for signal in islice((name for name in first if np.size(first[name]) > 1), MOST):
         values = {name: np.squeeze(point[signal]) for name, point in shown.items()}
         if np.squeeze(first[signal]).ndim == 1:
-            yield Panel(f"Hardest signals {signal}{share}", partial(_signals, named=values))
+            yield Panel(f"Hardest signals: {signal}{share}", partial(_signals, named=values))
         else:
-            for name in list(values)[: MOST if names else 1]:
-                title = f"Hardest signal {signal}" + f" under {name}" * bool(names)
-                yield Panel(title, partial(marks.array, values=values[name]))
+            drawn = list(values)[: MOST if names else 1]
+            colours = marks.colouring(np.stack([values[name] for name in drawn]))
+            for name in drawn:
+                title = f"Hardest signal: {signal}" + f" under {name}" * bool(names)
+                yield Panel(title, partial(marks.array, values=values[name], **colours))
     for signal in islice((name for name in first if np.size(first[name]) == 1 and np.isrealobj(first[name])), MOST):
         if names or all(np.size(each) == 1 for each in first.values()):
             numbers = [np.ravel(point[signal])[0] for point in named.values()]

@@ -11,6 +11,7 @@ from infsup.api.result import Result
 from infsup.model.operators import Array
 from infsup.pictures import common, marks
 from infsup.pictures.canvas import CONTRAST, Panel, label
+from infsup.pictures.listings import entry_names
 from infsup.runtime.fits import Fitted
 from infsup.runtime.wording import percent
 
@@ -26,7 +27,7 @@ def panels(result: Result, fit: Fitted) -> Iterator[Panel]:
     ]
     level = f", with {percent(fit.confidence)} intervals" if fit.confidence and intervals else ""
     if listed:
-        names = [entry for name in listed for entry in _entry_names(name, values[name].shape)]
+        names = [entry for name in listed for entry in entry_names(name, values[name].shape)]
         points = np.concatenate([values[name].ravel() for name in listed])
         ends = np.concatenate([intervals[name].reshape(-1, 2) for name in listed]) if intervals else None
         draw = partial(marks.forest, names=names, values=points, ends=ends)
@@ -38,13 +39,9 @@ def panels(result: Result, fit: Fitted) -> Iterator[Panel]:
     if len(fit.objectives) > 1:
         yield Panel("Objective of each member", partial(_members, objectives=fit.objectives, best=fit.accepted or ()))
     for name, trials in islice((result.estimates or {}).items(), common.MOST):
-        entry = _entry_names(name, (1,) * (trials.ndim - 1))[0]
+        entry = entry_names(name, (1,) * (trials.ndim - 1))[0]
         draw = partial(marks.histogram, values=trials.reshape(len(trials), -1)[:, 0].real, counted="trials")
         yield Panel(f"{entry} in {len(trials):,} trials", draw)
-
-
-def _entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
 
 
 def _signal(axes: Axes, value: Array, ends: Array | None) -> None:

@@ -28,16 +28,16 @@ def panels(result: Result, rule: Rule) -> Iterator[Panel]:
         elif isinstance(rule, FixedRule):
             lines = min(len(rule.hypotheses), _STRONGEST)
             yield Panel("Lead over the strongest rival", partial(_leads, result=result, rule=rule), lines)
-    if len(detectors) == 1:
-        detector = rule.detector
-        title = f"Weights in favour of {rule.hypotheses[detectors.owners[detectors.pairs[0, 0]]]}"
-        yield from common.weight_panels(title, detectors.statistic.channels, detector.weights)
-        if detector.quadratic is not None and detector.quadratic.size > 1:
-            yield Panel("The detector's quadratic form", partial(marks.image, values=detector.quadratic))
-    elif len(detectors):
+    if len(rule.hypotheses) > 2 and len(detectors) > 1:
         yield Panel("Detector risk of each pair", partial(_pair_risks, detectors=detectors))
+    elif len(detectors):
+        first, second = (detectors.labels[piece] for piece in detectors.pairs[detectors.log_risks.argmax()])
+        detector, title = detectors[first, second], f"Weights for {first} against {second}"
+        yield from common.weight_panels(title, detectors.statistic.channels, detector.weights)
+        if (form := detector.quadratic) is not None and form.size > 1:
+            yield Panel("The detector's quadratic form", partial(marks.image, values=form))
     if rule.effort is not None:
-        yield Panel("Effort", partial(marks.array, values=rule.effort))
+        yield Panel("Effort", partial(marks.amounts, values=np.ravel(rule.effort)))
     yield from common.hardest_panels(rule.hardest, rule.hypotheses)
 
 
@@ -72,10 +72,13 @@ def _leads(axes: Axes, result: Result, rule: FixedRule) -> None:
     values = detectors.coefficients @ detectors.statistic.totals(result.samples)[0] + detectors.offsets
     values += rule.shifts[first] - rule.shifts[second]
     leads = -_by_hypothesis(detectors, -values, values)
-    named = {detectors.names[place]: leads[place] for place in np.argsort(-leads, kind="stable")[:_STRONGEST]}
-    marks.bars(axes, named, [MAIN if name in result.accepted else FAINT for name in named])
+    strongest = np.argsort(-leads, kind="stable")[:_STRONGEST]
+    named = {detectors.names[place]: leads[place] + 0.0 for place in strongest}
+    marks.bars(axes, named, [MAIN if name in result.accepted else FAINT for name in named], "{:.3g}".format)
     axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.set_xlabel("accepted at 0 or more")
+    for place in np.flatnonzero(np.isposinf(leads[strongest])).tolist():
+        axes.annotate("no rival", (0, place), (3, 0), textcoords="offset points", va="center", fontsize=8)
+    axes.set_xlabel("a negative lead rules out")
 
 
 def _trace(axes: Axes, result: Result, rule: SequentialRule) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -14,6 +15,8 @@ from infsup.pictures.canvas import COLOURS, CONTRAST, GREY, MAIN, label
 POINTS = 1200  # of one line
 PIXELS = 256  # along one side of an image
 LINES = 40  # that each get a name
+_LEVELS = 63  # colours of an image; with more, a noisy one hardly compresses
+_UNJOINED = 6  # entries; so few are separate quantities, not a curve
 _MARKED = 32  # points; a line with more has no markers
 
 
@@ -38,7 +41,11 @@ def curve(axes: Axes, values: Any, at: Array | None = None, **style: Any) -> Non
     values = finite(values)
     places = thinned(values)
     marker = "o" if np.isfinite(values).sum() <= _MARKED else None
-    defaults = {"color": MAIN, "linewidth": 1.5 if values.size <= POINTS else 0.6, "marker": marker, "markersize": 3}
+    width = 1.5 if values.size <= POINTS else 0.6
+    defaults: dict[str, Any] = {"color": MAIN, "linewidth": width, "marker": marker, "markersize": 3}
+    if at is None and values.size <= _UNJOINED:
+        style |= {"linestyle": "", "markersize": 7}
+        axes.set_xlim(-0.5, values.size - 0.5)
     axes.plot(places if at is None else at[places], values[places], **defaults | style)
     if at is None or at.dtype.kind == "i":
         whole_ticks(axes.xaxis)
@@ -60,12 +67,32 @@ def curves(axes: Axes, named: Mapping[str, Array], at: Array | None = None) -> N
     """A complex vector is two lines, of which the imaginary part's is dashed."""
     for place, (name, values) in enumerate(named.items()):
         colour, is_named = COLOURS[place % len(COLOURS)], 1 < len(named) <= len(COLOURS)
+        # Hollow marks of several shapes show even where they coincide.
+        is_dotted = is_named and at is None and values.size <= _UNJOINED
+        marks = {"marker": "osD^v<>p"[place], "fillstyle": "none"} if is_dotted else {}
         if np.iscomplexobj(values):
-            for part, words, dashes in ((values.real, "real part", "-"), (values.imag, "imaginary part", "--")):
-                text = label(f"{name}, {words}") if is_named else words
-                curve(axes, part, at, color=colour, linestyle=dashes, label=text)
+            curve(axes, values.real, at, color=colour, label=label(name) if is_named else "real part", **marks)
+            words = "imaginary part" if place == 0 else None
+            dashed = {"linestyle": "--", "marker": "x" if values.size <= _MARKED else None}
+            curve(axes, values.imag, at, color=colour, label=words, **dashed)
         else:
-            curve(axes, values, at, color=colour, label=label(name) if is_named else None)
+            curve(axes, values, at, color=colour, label=label(name) if is_named else None, **marks)
+
+
+def amounts(axes: Axes, values: Array) -> None:
+    """A vector whose entries are read against zero."""
+    if values.size <= _MARKED:
+        axes.bar(np.arange(values.size), finite(values), 0.62, color=MAIN)
+        whole_ticks(axes.xaxis)
+    elif values.size <= POINTS:
+        curve(axes, values)
+    else:  # a narrow filter on a long signal would be one spike
+        first, last = np.flatnonzero(np.abs(values) >= 1e-3 * np.abs(values).max())[[0, -1]]
+        margin = (last - first) // 4 + 3
+        at = np.arange(max(first - margin, 0), min(last + margin + 1, values.size))
+        curve(axes, values[at], at)
+    axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)
+    axes.set_xlabel("entry")
 
 
 def image(axes: Axes, values: Array, unit: str = "", **style: Any) -> None:
@@ -79,15 +106,14 @@ def image(axes: Axes, values: Array, unit: str = "", **style: Any) -> None:
         values, unit = np.abs(values), "modulus"
     rows, columns = values.shape
     shown = _pooled(finite(values))
-    low, high = (float(extreme.reduce(shown, axis=None, initial=0.0)) for extreme in (np.fmin, np.fmax))
-    is_signed = min(-low, high) > 0.1 * max(-low, high)
-    colours = {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)} if is_signed else {}
+    colours = colouring(shown) | style
+    colours["cmap"] = colormaps[colours["cmap"]].resampled(_LEVELS)
     drawn = axes.imshow(
         shown,
         extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
         aspect="equal" if 0.5 <= rows / columns <= 2 else "auto",
         interpolation="nearest",
-        **colours | style,
+        **colours,
     )
     whole_ticks(axes.xaxis, axes.yaxis)
     axes.spines[:].set_visible(False)
@@ -96,6 +122,20 @@ def image(axes: Axes, values: Array, unit: str = "", **style: Any) -> None:
     scale.ax.tick_params(labelsize=8, color=GREY)
     scale.ax.yaxis.get_offset_text().set(fontsize=8, ha="left")
     scale.ax.spines[:].set_visible(False)
+
+
+def colouring(values: Array) -> dict[str, Any]:
+    """Values of both signs get colours that diverge from a white zero."""
+    low, high = extent(np.abs(values) if np.iscomplexobj(values) else values)
+    if min(-low, high) > 0.4 * max(-low, high):
+        return {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
+    return {"cmap": "viridis"} | ({"vmin": low, "vmax": high} if low < high else {})
+
+
+def extent(values: Any) -> tuple[float, float]:
+    """The least and the greatest finite value, or NaN."""
+    low, high = (float(extreme.reduce(finite(values), axis=None, initial=np.nan)) for extreme in (np.fmin, np.fmax))
+    return low, high
 
 
 def _pooled(values: Array) -> Array:
@@ -108,28 +148,29 @@ def _pooled(values: Array) -> Array:
     return values
 
 
-def array(axes: Axes, values: Any) -> None:
+def array(axes: Axes, values: Any, **colours: Any) -> None:
     values = np.atleast_1d(np.squeeze(values))
     if values.ndim > 1:
-        image(axes, values)
+        image(axes, values, **colours)
     else:
         curves(axes, {"": values})
         axes.set_xlabel("entry")
 
 
-def forest(axes: Axes, names: Sequence[str], values: Any, ends: Any = None, **style: Any) -> None:
+def forest(axes: Axes, names: Sequence[str], values: Any, ends: Any = None) -> None:
     """One line for each name, from the top down: a dot, and a bar between the two `ends`."""
     values, places = finite(values), np.arange(len(names))
     spread = values if ends is None else finite(ends)
     if len(names) > POINTS:
-        band(axes, ends) if ends is not None else None
+        if ends is not None:
+            band(axes, ends)
         curve(axes, values)
         return
     is_crowded = len(names) > LINES
     if ends is not None:
-        axes.hlines(places, *spread.T, color=MAIN, linewidth=0.7 if is_crowded else 1.8, **style)
+        axes.hlines(places, *spread.T, color=MAIN, linewidth=0.7 if is_crowded else 1.8)
     axes.plot(values, places, "o", color=MAIN, markersize=1.5 if is_crowded else 5)
-    low, high = np.fmin.reduce(spread, axis=None), np.fmax.reduce(spread, axis=None)
+    low, high = extent(spread)
     if low - (high - low) <= 0 <= high + (high - low):
         axes.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
     listed(axes, names)
@@ -141,7 +182,9 @@ def bars(
     values = finite(list(named.values()))
     drawn = axes.barh(np.arange(len(named)), values, 0.62, color=colours)
     if word:
-        axes.bar_label(drawn, ["" if np.isnan(value) else word(value) for value in values], padding=3, fontsize=8)
+        axes.bar_label(
+            drawn, ["" if np.isnan(value) else word(float(value)) for value in values], padding=3, fontsize=8
+        )
         axes.margins(x=0.25)
     listed(axes, list(named))
 
@@ -151,7 +194,7 @@ def listed(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
 
 
 def name_ticks(axis: Any, names: Sequence[str], most: int, **style: Any) -> None:
@@ -183,7 +226,10 @@ def moment(axes: Axes, at: float, words: str) -> None:
     axes.axvline(at, color=CONTRAST, linewidth=1, linestyle=":", label=words)
 
 
-def spans_decades(values: Any) -> bool:
-    values = finite(values)
-    low, high = (extreme.reduce(values, axis=None, initial=np.nan) for extreme in (np.fmin, np.fmax))
-    return bool(low > 0 and high >= 100 * low)
+def from_zero(axes: Axes, values: Any) -> None:
+    """The vertical scale for sizes: from zero, or logarithmic where they span decades."""
+    low, high = extent(values)
+    if low > 0 and high >= 100 * low:
+        axes.set_yscale("log", nonpositive="mask")
+    else:
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])

@@ -16,25 +16,26 @@ from infsup.editors.lexer import InfsupLexer
 from infsup.model.errors import Source
 from infsup.pictures import cards, results
 from infsup.pictures import rows as row_pictures
-from infsup.pictures.canvas import Panel, alone
+from infsup.pictures.canvas import Panel, apart
 from infsup.pictures.markup import Content, Html, joined, prose, style, tag
 from infsup.runtime.files.atomic import replacing
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_PLOTS = 24  # after this many, further targets have none
+_PLOTS, _PLOTTED_BYTES = 24, 1_500_000  # past either, further targets have no plots
 _CARDS = 60
 _MODEL_LINES, _MODEL_COLUMNS = 1000, 400
 
 
 def write_solution(solution: Solution, path: Path, given: Iterable[str]) -> None:
-    sections, anchors, plotted = [], dict[str, str](), 0
+    sections, anchors, plotted = list[Html](), dict[str, str](), 0
     found = list(_sections(solution))
     for members, forest in found[:_CARDS]:
         anchor = f"target-{len(sections)}"
         anchors |= {member.name: anchor for member in members}
-        panels = [] if plotted >= _PLOTS else [forest] if forest else results.panels(members[0])
-        plotted += len(panels)
-        plots = _plots(panels)
+        plots: Content = tag("p.aside", "The page has no room for more plots. In Python, call this result's plot().")
+        if plotted < _PLOTS and sum(map(len, sections)) < _PLOTTED_BYTES:
+            panels = [forest] if forest else results.panels(members[0])
+            plots, plotted = _plots(panels), plotted + len(panels)
         sections.append(_family_card(members, plots, anchor) if forest else cards.card(members[0], plots, anchor))
     has_overview = len({*solution, *solution.errors}) > 1
     body = [
@@ -82,21 +83,24 @@ def _family_card(members: Sequence[Result], plots: Content, anchor: str) -> Html
     return tag(
         "section.card",
         cards.heading(worst.kind, worst.name.partition("[")[0], f"{len(members):,} members"),
-        tag("p.guarantee", f"Each member has a guarantee of its own. The weakest is that of {worst.name}:"),
+        tag("p.guarantee", f"Each member has a guarantee of its own. The largest risk is that of {worst.name}:"),
         tag("p.guarantee", prose(worst.procedure.guarantee())),
         (
             tag("p.note", names[0], f" and {len(names) - 1:,} more" * (len(names) > 1), ": ", prose(note))
             for note, names in islice(noted.items(), cards.MOST_ERRORS)
         ),
-        tag("div.wide", plots),
+        plots,
         id=anchor,
     )
 
 
 def _plots(panels: Sequence[Panel]) -> Html | None:
     """Each plot is an image of its own, so that the page can wrap them to its width."""
-    sources = ((panel.title, b64encode(alone(panel).svg()).decode()) for panel in panels)
-    images = [tag("img", alt=title, src=f"data:image/svg+xml;base64,{source}") for title, source in sources]
+    sources = (b64encode(picture.svg()).decode() for picture in apart(panels))
+    images = [
+        tag("img", alt=panel.title, src=f"data:image/svg+xml;base64,{source}")
+        for panel, source in zip(panels, sources, strict=True)
+    ]
     return tag("div.plots", images) if images else None
 
 
@@ -116,7 +120,7 @@ def _model(source: Source, given: Sequence[str]) -> Html:
 
 
 def _write(path: Path, source: Source, subject: str, body: Content, given: Iterable[str]) -> None:
-    name, first_line = PurePath(source.name).name, source.text.lstrip().partition("\n")[0]
+    name, first_line = PurePath(source.name).name.strip("<>"), source.text.lstrip().partition("\n")[0]
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -160,10 +160,8 @@ def _figure(axes: Axes, along: Along, series: Sequence[Series], field: str, floo
             marks.curve(axes, each.numbers(floor), each.at, color=colour, linestyle="--", linewidth=1, marker=None)
     if floor:
         axes.plot([], [], color=GREY if series[0].name else CONTRAST, linestyle="--", linewidth=1, label="lower bound")
-    if marks.spans_decades(np.concatenate([each.numbers(field) for each in series])):
-        axes.set_yscale("log", nonpositive="mask")
-    elif field != "objective":
-        axes.set_ylim(bottom=0)
+    if field != "objective":
+        marks.from_zero(axes, np.concatenate([each.numbers(field) for each in series]))
     _horizontal(axes, along)
 
 

@@ -34,6 +34,13 @@ def test_params_and_data_come_from_variables(shell, capsys):
     assert "in place of the default: sigma\n" in capsys.readouterr().out
 
 
+def test_results_and_figures_have_rich_displays(shell):
+    shell.push({"n": 2})
+    solution = shell.run_cell(f"%%inf\n{MODEL}").result
+    for shown, kind in [(solution, "text/html"), (solution["level"], "text/html"), (solution.plot(), "image/png")]:
+        assert set(shell.display_formatter.format(shown)[0]) == {"text/plain", kind}
+
+
 def test_files_are_found_beside_the_notebook(shell, tmp_path):
     (tmp_path / "y.csv").write_text("1\n3\n")
     shell.push({"n": 2})
