@@ -43,10 +43,10 @@ def separate(piece: Piece, signals: Sequence[Variable]) -> tuple[Piece, Piece]:
     links = outside + [_plain(square) for square in squares]
     while reached := [link for link in links if link & tied and not link <= tied]:
         tied.update(*reached)
-    return (
-        tuple(c for c, variables in zip(piece, outside, strict=True) if variables <= tied),
-        tuple(c for c, variables in zip(piece, outside, strict=True) if not variables <= tied),
-    )
+    # T may be described by squares of its own, as in `sum_squares(t) <= 1`.
+    own = set().union(*outside) - tied
+    described = tuple(c for c in piece if not own.isdisjoint(variables_in([c.expression])))
+    return tuple(c for c in piece if own.isdisjoint(variables_in([c.expression]))), described
 
 
 def squares_under(described: Piece) -> list[Variable]:
