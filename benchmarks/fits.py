@@ -1,67 +1,43 @@
-"""Time fits from model text, beside scikit-learn and glum.
+"""Fits from model text, beside scikit-learn and glum.
 
-    python benchmarks/fits.py [--seed S] [--repeats N] [CASE ...]
-
-Each case runs in a process of its own, so that its peak memory is its own. A peer gets the loosest tolerance at which
-its coefficients come within 1e-6 of the answer, and its fastest solver is the one to compare with.
+A peer gets the loosest tolerance at which its coefficients come within 1e-6 of the answer.
 """
 
-import argparse
-import resource
-import subprocess
-import sys
-import time
 import warnings
 from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
+from measure import Table, in_fresh_process, timed
 from scipy.special import expit
 
 import infsup
 
 ACCURACY = 1e-6
 SIDE = 256
+TOTAL_VARIATION = "(sum(abs(diff(x, axis = 0))) + sum(abs(diff(x, axis = 1))))"
 
 
-def timed(work, repeats):
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
+def fitted(text, **params):
+    return infsup.compile(text, **params).solve()["best"]
 
 
-def fitted(text, repeats=1, **params):
-    seconds, fit = timed(lambda: infsup.compile(text, **params).solve()["best"], repeats)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    print(
-        f"  {'infsup':30} {seconds:8.3f} s  gap {fit.solver_gap:.1e}, {fit.iterations} iterations, peak {peak:.2f} GB"
-    )
-    return seconds, fit
-
-
-def beside(peers, answer, seconds, repeats):
-    for name, run in peers.items():
+def at_equal_accuracy(peer, answer):
+    """The peer's seconds and its error. It is a function of its tolerance."""
+    with warnings.catch_warnings(action="ignore"):
         for tolerance in 10.0 ** -np.arange(2, 13):
-            if (error := np.abs(run(tolerance) - answer).max()) <= ACCURACY:
+            if (error := np.abs(peer(tolerance) - answer).max()) <= ACCURACY:
                 break
-        own, _ = timed(partial(run, tolerance), repeats)
-        print(f"  {name:30} {own:8.3f} s  {own / seconds:.2f} times as long; tol {tolerance:.0e}, error {error:.0e}")
+        return timed(partial(peer, tolerance))[0], error
 
 
-def regression(family, correlation, random, repeats):
-    from glum import GeneralizedLinearRegressor
-    from sklearn.linear_model import LogisticRegression, PoissonRegressor
-
-    rows, columns = 100_000, 100
-    A = random.normal(size=(rows, columns))
+def _regression(family, correlation, seed, rows=100_000, columns=100):
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(rows, columns))
     for column in range(1, columns):
         A[:, column] = correlation * A[:, column - 1] + np.sqrt(1 - correlation**2) * A[:, column]
-    eta = A @ random.normal(size=columns) / np.sqrt(columns)
+    eta = A @ rng.normal(size=columns) / np.sqrt(columns)
     is_binary = family == "binomial"
-    b = 1.0 * (random.binomial(1, expit(eta)) if is_binary else random.poisson(np.exp(eta / 2)))
     text = f"""
         param A
         param b
@@ -70,43 +46,83 @@ def regression(family, correlation, random, repeats):
         data y = b
         fit best: likelihood
     """
-    seconds, fit = fitted(text, repeats, A=A, b=b)
-    print(f"  {'its standard errors, when read':30} {timed(lambda: fit.stderr, 1)[0]:8.3f} s")
+    return text, A, 1.0 * (rng.binomial(1, expit(eta)) if is_binary else rng.poisson(np.exp(eta / 2)))
+
+
+def _peers(family, A, b):
+    from glum import GeneralizedLinearRegressor
+    from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
     def scikit(solver, tolerance):
-        model = partial(LogisticRegression, C=np.inf) if is_binary else partial(PoissonRegressor, alpha=0)
+        model = partial(LogisticRegression, C=np.inf) if family == "binomial" else partial(PoissonRegressor, alpha=0)
         return model(fit_intercept=False, solver=solver, tol=tolerance, max_iter=1000).fit(A, b).coef_.ravel()
 
     def glum(solver, tolerance):
         options = {"family": family, "alpha": 0, "fit_intercept": False, "max_iter": 1000}
         return GeneralizedLinearRegressor(solver=solver, gradient_tol=tolerance, **options).fit(A, b).coef_
 
-    solvers = ("lbfgs", "newton-cholesky", "newton-cg")[: 3 if is_binary else 2]
+    solvers = ("lbfgs", "newton-cholesky", "newton-cg")[: 3 if family == "binomial" else 2]
     peers = {f"scikit-learn {solver}": partial(scikit, solver) for solver in solvers}
-    peers |= {f"glum {solver}": partial(glum, solver) for solver in ("irls-ls", "lbfgs")}
-    beside(peers, fit.value["x"], seconds, repeats)
+    return peers | {f"glum {solver}": partial(glum, solver) for solver in ("irls-ls", "lbfgs")}
 
 
-def phantom(random):
+def regressions(seed):
+    header = ("family", "correlation", "infsup, s", "fastest peer", "its s", "ratio", "its error", "`stderr`, s")
+    table = Table("Regressions, 100,000 x 100", *header)
+    for family in ("binomial", "poisson"):
+        for correlation in (0.0, 0.9):
+            text, A, b = _regression(family, correlation, seed)
+            ours, fit = timed(partial(fitted, text, A=A, b=b))
+            peers = {name: at_equal_accuracy(peer, fit.value["x"]) for name, peer in _peers(family, A, b).items()}
+            name = min(peers, key=peers.get)
+            theirs, error = peers[name]
+            table.row(family, correlation, ours, name, theirs, theirs / ours, error, timed(fit.errors.get, 1)[0])
+
+
+def graphical_lasso(seed, side=200, count=400):
+    from sklearn import covariance
+
+    rng = np.random.default_rng(seed)
+    edges = np.triu(rng.random((side, side)) < 0.02, 1) * rng.uniform(-0.5, 0.5, (side, side))
+    precision = edges + edges.T + (0.3 - np.linalg.eigvalsh(edges + edges.T)[0]) * np.eye(side)
+    draws = rng.multivariate_normal(np.zeros(side), np.linalg.inv(precision), count)
+    text = f"""
+        param b
+        param weight
+        signal K in symmetric({side})
+        observe y ~ gaussian(zeros({side}), precision = K) repeat {count}
+        data y = b
+        fit best: likelihood with penalty = {count / 2} * weight * norm((1 - eye({side})) * K, 1)
+    """
+
+    def scikit(weight, tolerance):
+        return covariance.graphical_lasso(draws.T @ draws / count, weight, tol=tolerance, enet_tol=tolerance / 100)[1]
+
+    header = ("weight", "edges", "infsup, s", "scikit-learn, s", "ratio", "its error")
+    table = Table(f"Graphical lasso, p = {side}", *header)
+    for weight in (0.2, 0.1, 0.03):
+        ours, fit = timed(partial(fitted, text, b=draws, weight=weight))
+        theirs, error = at_equal_accuracy(partial(scikit, weight), fit.value["K"])
+        table.row(weight, np.count_nonzero(np.triu(fit.value["K"], 1)), ours, theirs, theirs / ours, error)
+
+
+def _phantom(rng):
     """Overlapping ellipses, with values from 0 to 1."""
     down, across = np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j]
     image = 0.3 * ((down / 0.9) ** 2 + (across / 0.7) ** 2 < 1)
     for _ in range(12):
-        (a, b), (height, width) = random.uniform(-0.45, 0.45, 2), random.uniform(0.03, 0.25, 2)
-        image += random.uniform(0.1, 0.4) * (((down - a) / height) ** 2 + ((across - b) / width) ** 2 < 1)
+        (a, b), (height, width) = rng.uniform(-0.45, 0.45, 2), rng.uniform(0.03, 0.25, 2)
+        image += rng.uniform(0.1, 0.4) * (((down - a) / height) ** 2 + ((across - b) / width) ** 2 < 1)
     return image / image.max()
 
 
-TOTAL_VARIATION = "(sum(abs(diff(x, axis = 0))) + sum(abs(diff(x, axis = 1))))"
-
-
-def mri(penalty, random, repeats):
-    image = phantom(random) * np.exp(1j * np.linspace(0, 1, SIDE))
+def _mri(penalty, rng):
+    image = _phantom(rng) * np.exp(1j * np.linspace(0, 1, SIDE))
     if "diff" not in penalty:
-        image *= random.random(image.shape) < 0.1
+        image *= rng.random(image.shape) < 0.1
     radius = np.hypot(*np.meshgrid(*[np.fft.fftfreq(SIDE)] * 2))
-    mask = random.random(image.shape) < 0.15 + np.exp(-((radius / 0.12) ** 2))
-    noise = 0.02 / np.sqrt(2) * (random.normal(size=(mask.sum(), 2)) @ [1, 1j])
+    mask = rng.random(image.shape) < 0.15 + np.exp(-((radius / 0.12) ** 2))
+    noise = 0.02 / np.sqrt(2) * (rng.normal(size=(mask.sum(), 2)) @ [1, 1j])
     text = f"""
         param mask
         param b
@@ -115,14 +131,13 @@ def mri(penalty, random, repeats):
         data y = b
         fit best: likelihood {penalty}
     """
-    _, fit = fitted(text, mask=mask, b=np.fft.fft2(image, norm="ortho")[mask] + noise)
-    print(f"  relative error of the image: {np.linalg.norm(fit.value['x'] - image) / np.linalg.norm(image):.3f}")
+    return text, {"mask": mask, "b": np.fft.fft2(image, norm="ortho")[mask] + noise}, image
 
 
-def poisson_imaging(penalty, random, repeats):
+def _poisson_imaging(penalty, rng):
     from scipy.signal import convolve2d
 
-    image, profile = 100 * phantom(random), np.exp(-(np.arange(-4, 5) ** 2) / 4)
+    image, profile = 100 * _phantom(rng), np.exp(-(np.arange(-4, 5) ** 2) / 4)
     kernel = np.outer(profile, profile) / profile.sum() ** 2
     text = f"""
         param kernel
@@ -133,78 +148,44 @@ def poisson_imaging(penalty, random, repeats):
         data y = b
         fit best: likelihood {penalty}
     """
-    _, fit = fitted(text, kernel=kernel, b=random.poisson(convolve2d(image, kernel, "same") + 1))
-    print(f"  relative error of the image: {np.linalg.norm(fit.value['x'] - image) / np.linalg.norm(image):.3f}")
+    return text, {"kernel": kernel, "b": rng.poisson(convolve2d(image, kernel, "same") + 1)}, image
 
 
-def pagerank(random, repeats):
-    nodes, links = 1_000_000, 8
+def _pagerank(rng, nodes=1_000_000, links=8):
     sources = np.repeat(np.arange(nodes, dtype=np.int32), links)
-    targets = (nodes * random.random(sources.size) ** 3).astype(np.int32)  # a few pages get most links
+    targets = (nodes * rng.random(sources.size) ** 3).astype(np.int32)  # a few pages get most links
     P = sp.csr_array((np.full(sources.size, 1 / links), (targets, sources)), shape=(nodes, nodes))
     text = f"""
         param P
         signal x in reals({nodes})
         fit best: minimize sum_squares(0.85 * (P @ x) + 0.15 * mean(x) - x) + (sum(x) - 1)^2
     """
-    _, fit = fitted(text, P=P)
     ranks = np.full(nodes, 1 / nodes)
     for _ in range(40):
         ranks = 0.85 * (P @ ranks) + 0.15 / nodes
-    print(f"  l1 distance from the power method's ranks: {np.abs(fit.value['x'] - ranks).sum():.1e}")
+    return text, {"P": P}, ranks
 
 
-def graphical(random, repeats):
-    from sklearn.covariance import graphical_lasso
-
-    side, count, weight = 200, 400, 0.1
-    edges = np.triu(random.random((side, side)) < 0.02, 1) * random.uniform(-0.5, 0.5, (side, side))
-    precision = edges + edges.T + (0.3 - np.linalg.eigvalsh(edges + edges.T)[0]) * np.eye(side)
-    draws = random.multivariate_normal(np.zeros(side), np.linalg.inv(precision), count)
-    text = f"""
-        param b
-        signal K in symmetric({side})
-        observe y ~ gaussian(zeros({side}), precision = K) repeat {count}
-        data y = b
-        fit best: likelihood with penalty = {count * weight / 2} * norm((1 - eye({side})) * K, 1)
-    """
-    seconds, fit = fitted(text, repeats, b=draws)
-
-    def scikit(tolerance):
-        return graphical_lasso(draws.T @ draws / count, weight, tol=tolerance, enet_tol=tolerance / 100)[1]
-
-    beside({"scikit-learn": scikit}, fit.value["K"], seconds, repeats)
-
-
-CASES = {
-    "logistic": partial(regression, "binomial", 0.0),
-    "logistic-correlated": partial(regression, "binomial", 0.9),
-    "poisson": partial(regression, "poisson", 0.0),
-    "poisson-correlated": partial(regression, "poisson", 0.9),
-    "mri": partial(mri, ""),
-    "mri-tv": partial(mri, f"with penalty = 20 * {TOTAL_VARIATION}"),
-    "mri-l1": partial(mri, "with penalty = 40 * sum(abs(x))"),
-    "poisson-imaging": partial(poisson_imaging, ""),
-    "poisson-imaging-tv": partial(poisson_imaging, f"with penalty = 0.05 * {TOTAL_VARIATION}"),
-    "pagerank": pagerank,
-    "graphical": graphical,
+# Each gives a model, its params, and the true image or the power method's ranks.
+LARGE = {
+    "MRI": partial(_mri, ""),
+    "MRI, total variation": partial(_mri, f"with penalty = 20 * {TOTAL_VARIATION}"),
+    "MRI, l1": partial(_mri, "with penalty = 40 * sum(abs(x))"),
+    "Poisson imaging": partial(_poisson_imaging, ""),
+    "Poisson imaging, total variation": partial(_poisson_imaging, f"with penalty = 0.05 * {TOTAL_VARIATION}"),
+    "PageRank": _pagerank,
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    if len(options.cases) != 1:
-        for case in options.cases or CASES:
-            subprocess.run([sys.executable, __file__, case, f"--seed={options.seed}", f"--repeats={options.repeats}"])
-        return
-    warnings.simplefilter("ignore")
-    print(options.cases[0], flush=True)
-    CASES[options.cases[0]](np.random.default_rng(options.seed), options.repeats)
+def _large(name, seed):
+    text, params, truth = LARGE[name](np.random.default_rng(seed))
+    seconds, fit = timed(partial(fitted, text, **params), 1)
+    return seconds, fit.iterations, fit.solver_gap, np.linalg.norm(fit.value["x"] - truth) / np.linalg.norm(truth)
 
 
-if __name__ == "__main__":
-    main()
+def large_fits(seed):
+    header = ("fit", "seconds", "iterations", "gap", "relative error", "peak MB")
+    table = Table(f"Images of {SIDE} x {SIDE}, and a graph of a million nodes", *header)
+    for name in LARGE:
+        figures, megabytes = in_fresh_process(_large, name, seed)
+        table.row(name, *figures, megabytes)

@@ -1,17 +1,14 @@
 """Many pairwise Poisson tests: infsup from model text to proved risk, beside a parametrised CVXPY loop.
 
-    python benchmarks/pairwise.py [--hypotheses 30 200] [--dimension 12] [--seed 0]
-
 Each hypothesis is a box of signals, and the rates are a fixed nonnegative mixture of the signals. The peer compiles
 the affinity program once and solves it for each pair; it proves nothing. Past 1,000 pairs its time is extrapolated.
 """
 
-import argparse
 import itertools
-import time
+from functools import partial
 
-import cvxpy as cp
 import numpy as np
+from measure import Table, timed
 
 import infsup
 
@@ -39,6 +36,8 @@ def with_infsup(params):
 
 
 def with_cvxpy(params):
+    import cvxpy as cp
+
     A, lower, upper = params["A"], params["lower"], params["upper"]
     size = A.shape[1]
     x, other, roots = cp.Variable(size), cp.Variable(size), cp.Variable(len(A))
@@ -55,33 +54,14 @@ def with_cvxpy(params):
     return np.array(log_risks)
 
 
-def timed(work, params, runs):
-    seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        log_risks = work(params)
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), log_risks
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--hypotheses", type=int, nargs="+", default=[30, 200])
-    parser.add_argument("--dimension", type=int, default=12)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def many_pairs(seed, sizes=(30, 200), dimension=12):
+    table = Table("Many pairwise tests", "hypotheses", "pairs", "infsup, s", "CVXPY, s", "ratio", "largest difference")
     for work in (with_infsup, with_cvxpy):
-        work(instance(4, options.dimension, options.seed))  # so that neither pays for imports
-    print(f"{'hypotheses':>10} {'pairs':>7} {'infsup s':>9} {'CVXPY s':>9} {'ratio':>6} {'largest difference':>19}")
-    for hypotheses in options.hypotheses:
-        params, runs = instance(hypotheses, options.dimension, options.seed), 3 if hypotheses < 100 else 1
-        (ours, proved), (theirs, claimed) = (timed(work, params, runs) for work in (with_infsup, with_cvxpy))
+        work(instance(4, dimension, seed))  # so that neither pays for imports
+    for hypotheses in sizes:
+        params = instance(hypotheses, dimension, seed)
+        (ours, proved), (theirs, claimed) = (timed(partial(work, params), 3) for work in (with_infsup, with_cvxpy))
         theirs *= proved.size / claimed.size
-        difference = np.abs(proved[: claimed.size] / claimed - 1).max()
-        print(
-            f"{hypotheses:>10} {proved.size:>7} {ours:>9.3f} {theirs:>9.3f} {theirs / ours:>6.1f} {difference:>19.1e}"
+        table.row(
+            hypotheses, proved.size, ours, theirs, theirs / ours, np.abs(proved[: claimed.size] / claimed - 1).max()
         )
-
-
-if __name__ == "__main__":
-    main()
