@@ -3,12 +3,14 @@
 from importlib import import_module
 
 from infsup.compiler.plan import Plan
+from infsup.compiler.schemes.totals import with_checked_totals
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.model.problem import Problem
 from infsup.model.targets import ChangeDetection, Estimate, FaultDetection, Fit, HypothesisTest, Target
 
 
 def plans(problem: Problem, target: Target) -> list[Plan]:
+    problem = with_checked_totals(problem, target)
     found: list[Plan] = import_module(f"infsup.compiler.{_method(problem, target)}").plans(problem, target)
     return found
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from infsup.backends.adapters.checked import CheckedClarabel
 from infsup.backends.conic import ConicProgram
 from infsup.backends.protocol import Backend, Outcome, Progress, Settings, Status, StructuredProgram
 from infsup.backends.registry import find
@@ -81,4 +82,4 @@ class Solve:
 
 def precise() -> Solve:
     """Clarabel at full accuracy, for the small programs inside a certificate, whichever backend designs."""
-    return Solve()
+    return Solve(CheckedClarabel())

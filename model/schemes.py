@@ -54,6 +54,7 @@ class Discrete:
 
     parameter: Affine
     is_natural: bool = False
+    sums_to_one: bool = False  # on every signal that the rest of the model allows
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +119,8 @@ def domain(observation: Observation) -> Formula:
             needs = [Inequality(-rates, span)]
         case Bernoulli(chances, False):
             needs = [Inequality(-chances, span), Inequality(chances - Affine.of(np.ones(chances.shape)), span)]
+        case Discrete(chances, False, True):
+            needs = [Inequality(-chances, span)]
         case Discrete(chances, False):
             rows, categories = chances.size // chances.shape[-1], chances.shape[-1]
             sums = chances.times(sp.kron(sp.eye_array(rows), np.ones((1, categories)), format="csr"))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from infsup.backends.adapters.checked import CheckedClarabel
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Cones
 from infsup.backends.depth import ConeProduct
 from infsup.backends.protocol import Settings, Status
-from infsup.backends.registry import find
 from infsup.model.errors import ModelError, SolveError
 from infsup.model.operators import Array, Matrix
 from infsup.runtime.data import Sample
@@ -48,7 +48,7 @@ class RecoverySet:
             for sign in (1, -1):
                 program.nonnegative(worst - sign * left[:contrasts])
             program.zero(left[contrasts:])
-            outcome = find("clarabel").solve(program.minimise(worst), Settings())
+            outcome = CheckedClarabel().solve(program.minimise(worst), Settings())
             if outcome.status is Status.INFEASIBLE and not found:
                 return None
             if outcome.x is None:

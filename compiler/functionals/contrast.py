@@ -41,6 +41,7 @@ _LEAST_PRICE = 1e-9
 _WELL_SCALED = 30.0
 _FINE_TOLERANCE = 1e-11
 _RUNAWAY = 1e5  # a scale that grows this much is on its way to hiding unbounded noise in rounding
+_HEAVIEST = 1e8  # beside weights this far above the usual, n itself passes for rounding along an unbounded direction
 
 
 def level_for(product: Product, chance: float) -> float:
@@ -103,9 +104,12 @@ class Comparison:
         return max(self.levels)
 
     @property
+    def is_bounded(self) -> bool:
+        return self.high.view.system.is_bounded and self.low.view.system.is_bounded
+
+    @property
     def may_be_ever_noisier(self) -> bool:
-        systems = (self.high.view.system, self.low.view.system)
-        return not is_shift_family(self.high.product) and not all(system.is_bounded for system in systems)
+        return not is_shift_family(self.high.product) and not self.is_bounded
 
     def scaling(self, points: tuple[Array, Array]) -> Scaling:
         return scaling_at([(self.high, points[0]), (self.low, points[1])], self.level)
@@ -133,10 +137,11 @@ def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contr
 def _refined(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
     """Each round is scaled by the last one's answer, and magnified about its hardest points."""
     scale = start.scale or comparison.noticed(start.points) / comparison.level
+    heaviest = math.inf if comparison.is_bounded else _HEAVIEST * comparison.noticed(start.points) / comparison.level
     start, best, dual = start._replace(scale=scale), None, -math.inf
     for attempt in range(_ROUNDS):
         try:
-            found, is_solved = _round(comparison, solve, start)
+            found, is_solved = _round(comparison, solve, start, heaviest)
         except SolveError:
             if not attempt:
                 raise
@@ -162,7 +167,7 @@ def _refined(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
     return replace(best, dual=min(dual, best.ceiling))
 
 
-def _round(comparison: Comparison, solve: Solve, start: Start) -> tuple[Contrast, bool]:
+def _round(comparison: Comparison, solve: Solve, start: Start, heaviest: float) -> tuple[Contrast, bool]:
     high, low, level, unit = comparison.high, comparison.low, comparison.level, start.scale
     assert unit
     scaling = comparison.scaling(start.points)
@@ -196,6 +201,8 @@ def _round(comparison: Comparison, solve: Solve, start: Start) -> tuple[Contrast
     paid = max(float(outcome[price][0]), _LEAST_PRICE) if comparison.price is None else comparison.price
     below = _stretched(below._replace(plus=np.array([paid])), a / b)
     proved_weights, (over, under) = prove(outcome[weights], [above, below], scaling, a)
+    if unit * np.abs(proved_weights / scaling.units).max(initial=0.0) > heaviest:
+        raise SolveError("the weights found are so large that double precision cannot show them to be unbiased")
     reach = under.value * b / a + b * comparison.levels[1]
     excess = unit * (over.value + a * comparison.levels[0] + reach)
     coefficients, constant = high.product.on_features(proved_weights * unit)

@@ -9,11 +9,13 @@ from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import stack
 from infsup.backends.protocol import Status
 from infsup.compiler.sets.conic import ConicSet, conic_set
+from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.compiler.sets.support import Image
 from infsup.compiler.solve import precise
 from infsup.model.affine import Affine, Point
-from infsup.model.errors import ModelError, Span
+from infsup.model.errors import ModelError, SolveError, Span
 from infsup.model.formulas import AllOf, Formula, Piece, pieces
+from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.schemes import domain
 
@@ -81,8 +83,22 @@ def unseen_direction(view: ConicSet, whitened: Affine, target: Affine, *others: 
     outcome = precise()(program.minimise(0.0, stack(*(ray for pair in rays for ray in pair))))
     if outcome.status is not Status.SOLVED:
         return None
+    _require_unseen(views, seen, outcome[stack(*moves)])
     points = [each.space.point(each.units * outcome[move]) for each, move in zip(views, moves, strict=True)]
     return {variable: np.sum([p[variable] for p in points if variable in p], axis=0) for variable in points[0]}
+
+
+def _require_unseen(views: Sequence[ConicSet], seen: sp.csr_array, move: Array) -> None:
+    """A solver takes what is seen faintly for unseen. A factorisation can tell the two apart, down to rounding."""
+    systems = [view.system for view in views]
+    equalities = [each.G[np.flatnonzero(each.product.is_zero[each.product.owners])] for each in systems]
+    rows = sp.vstack([seen, sp.block_diag(equalities)], "csr")
+    if np.linalg.norm(LeastNorm(rows.T)(rows @ move)) > 0.5 * np.linalg.norm(move):
+        raise SolveError(
+            "the signal is unbounded in a direction that is observed too faintly for the solver's precision",
+            None,
+            "bound the signal, or observe it better",
+        )
 
 
 def unidentified(problem: Problem, direction: Point, span: Span | None) -> ModelError:

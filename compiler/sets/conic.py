@@ -161,6 +161,8 @@ def _proves_empty(system: System, multipliers: Array, sizes: Array) -> bool:
     nothing = np.zeros(system.size)
     equation = Equation(system, multipliers, nothing, nothing + 1e-3 * np.abs(multipliers).max())
     (repaired,), step = repair([equation], has_rays=True)
+    # The repair may leave nothing but rounding of the multipliers, so what is left is judged by its own size.
+    equation = Equation(system, repaired, nothing, nothing + 1e-3 * np.abs(repaired).max())
     is_exact = equation.excess(repaired, equation.residual(repaired, step)) <= 1
     return bool(is_exact and system.b @ repaired < -1e-12 * sizes.max(initial=1.0) * np.abs(repaired).sum())
 

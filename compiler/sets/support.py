@@ -21,6 +21,7 @@ from infsup.model.affine import Affine
 from infsup.model.operators import Array, Matrix
 
 _COSTLY_REPAIR = 1e-6  # past this share of the bound, fresh multipliers are worth a solve
+_LARGEST_LEAK = 1e-7  # as a share of the direction
 
 
 class Proved(NamedTuple):
@@ -116,6 +117,10 @@ class Image:
         (repaired,), step = repair([equation])
         residual = equation.residual(repaired, step)
         if not equation.excess(repaired, residual) <= 1:
+            return Proved(np.inf)
+        # Huge multipliers make a whole direction pass for their rounding, and only a bounded set can pay for that.
+        size = equation.magnitude.max(initial=0.0)
+        if 0 < _LARGEST_LEAK * size < np.abs(residual).max(initial=0.0) and not system.is_bounded:
             return Proved(np.inf)
         terms = np.abs(self.origin) @ np.abs(weights) + np.abs(system.b) @ np.abs(repaired)
         value = self.origin @ weights + system.b @ repaired + 8 * EPSILON * terms + np.abs(residual).sum()

@@ -18,6 +18,7 @@ from infsup.compiler.solve import precise
 
 TOUCHING = 1e-7  # a solver cannot tell a smaller depth from none
 _FEASIBLE = 1e-9  # the violation allowed in cones that the set touches everywhere
+_LOST = 1e14  # this far from the origin, the constants are lost in rounding
 
 
 class Balance(NamedTuple):
@@ -77,7 +78,9 @@ class System:
         depths = self.product.depth(self.b - self.G @ nearest)
         if depths.min(initial=1.0) > 1e-3 or self._is_central(depths) or self.deepest.x is None:
             return nearest
-        return self.on_equalities(self.deepest.x[:-1])
+        found = self.on_equalities(self.deepest.x[:-1])
+        is_deeper = self.product.depth(self.b - self.G @ found).min() >= depths.min() - TOUCHING
+        return found if is_deeper and np.abs(found).max(initial=0.0) < _LOST else nearest
 
     def _is_central(self, depths: Array) -> bool:
         """Whether the cones' pulls cancel at a point of these depths, as at the middle of slabs however thin."""

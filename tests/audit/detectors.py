@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-
 from audit import regions, schemes
 from audit.regions import Region, norm
 from audit.script import Case
@@ -102,5 +101,6 @@ def fault(s):
     def figures(result):
         return np.minimum(np.ravel(list(result.magnitude.values())) / unit, min(largest, 1e6))
 
+    may_be_empty = not scheme.allows(with_fault(np.zeros(2)).members(s.rng, 100)).any()
     may_hide = largest < np.inf or is_open or norm(scheme.slope[:, -2:]).min() == 0 or is_floor
-    return Case(s, attack, figures, ("no fault can be told",) * bool(may_hide))
+    return Case(s, attack, figures, ("no fault can be told",) * bool(may_hide) + ("no signal",) * may_be_empty)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, softmax
-
 from audit import regions, schemes
 from audit.regions import Region, norm
 from audit.script import Case, Finding, Script
 from audit.search import FALSE_LOWER_BOUND, MISMATCH, exceeds, surely_above, too_frequent, worst
+from scipy.special import ndtr, softmax
 
 _TRIALS = 2000
 _RIVAL_MARGIN = 0.15  # the rival's risk is simulated, and at some members only

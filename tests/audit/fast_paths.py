@@ -1,7 +1,6 @@
 """Estimates that separate by coordinate or by frequency, each also written with dense matrices in a turned basis."""
 
 import numpy as np
-
 from audit import regions, schemes
 from audit.estimates import Estimate
 from audit.regions import norm

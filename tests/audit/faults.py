@@ -71,5 +71,5 @@ def faulty_backend(fault, share=1.0):
 @contextmanager
 def faulty_clarabel(fault, share=1.0):
     """Clarabel misbehaves wherever it is called, and so also inside certificates and lower bounds."""
-    with patch.object(Clarabel, "solve", _misbehaving(fault, share)):
+    with patch.object(Clarabel, "attempt", _misbehaving(fault, share)):
         yield

@@ -1,12 +1,11 @@
 """Random fits, whose objective is recomputed and then searched for a lower value."""
 
 import numpy as np
-from scipy.special import expit, gammaln, log_softmax, softmax, xlogy
-
 from audit import regions
 from audit.regions import Frame, norm
 from audit.script import Case, Finding
 from audit.search import MISMATCH, exceeds, worst
+from scipy.special import expit, gammaln, log_softmax, softmax, xlogy
 
 
 def _gaussian(s, values):
@@ -84,6 +83,6 @@ def fit(s):
     return Case(
         s,
         attack,
-        lambda result: [objective(frame.read(result.value)[None]).item()],
+        lambda result: np.diff(objective(np.array([np.zeros(size), frame.read(result.value)]))),
         ("exist", "separat", "minim") * may_not_exist,
     )

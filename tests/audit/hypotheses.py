@@ -5,12 +5,11 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr
-
 from audit import regions, schemes
 from audit.regions import Frame, Region, norm
 from audit.script import Case, Finding, Script
 from audit.search import FALSE_LOWER_BOUND, MISMATCH, exceeds, too_frequent, too_rare, worst
+from scipy.special import ndtr
 
 _TRIALS = 1500
 _DRAWS = 60_000  # in one simulation

@@ -94,7 +94,8 @@ def ball(s, n):
 
 def ellipsoid(s, n):
     root = s.matrix(n, n, 0.5) * s.units.condition**0.5
-    return body(f"ellipsoid({s(root.T @ root / s.units.signal**2)})", n, lambda y: norm(y @ root.T))
+    region = body(f"ellipsoid({s(root.T @ root / s.units.signal**2)})", n, norm, np.linalg.inv(root))
+    return replace(region, excess=lambda z: norm(z @ root.T) - 1)
 
 
 def _budget(s, count):

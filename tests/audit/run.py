@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from audit.verdicts import AUDITS
+from audit.verdicts import AUDITS  # noqa: E402
 
 
 def main():

@@ -170,7 +170,8 @@ def _design(s, rows, columns):
 def _spanning(s, cloud, rows):
     """An affine map of the members into [0, 1], which they may fill, or pass so that the scheme cuts the set."""
     slope = _design(s, rows, cloud.shape[1])
-    values = np.clip(cloud, -4, 4) @ slope.T
+    sizes = np.linalg.norm(cloud, axis=1)
+    values = cloud[sizes <= max(2 * sizes.min(), 15)] @ slope.T
     low, width = values.min(axis=0), np.maximum(np.ptp(values, axis=0), 0.1)
     may_cut = (abs((values - low) / width - 0.5) < 0.4).all(axis=1).sum() > 10
     margin = s.choose(0.3, 0.3, 0.05, 1e-6, -0.05 if may_cut else 0.1)

@@ -21,6 +21,9 @@ class Units:
     shift: float = 0.0
     condition: float = 1.0
 
+    def __str__(self):
+        return ", ".join(f"{name} {value:.0e}" for name, value in vars(self).items() if value not in (0, 1))
+
     @property
     def tolerance(self):
         """The share by which rounding in the audit's own sums may pass a risk."""

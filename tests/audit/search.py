@@ -1,9 +1,8 @@
 """Local search for the worst signal, and the verdicts on what is found."""
 
 import numpy as np
-from scipy.special import bdtr, bdtrc
-
 from audit.script import Finding
+from scipy.special import bdtr, bdtrc
 
 FALSE_RISK, FALSE_LOWER_BOUND, MISMATCH = "false guarantee", "false lower bound", "mismatch"
 _FLUKE = 1e-9  # the chance that one simulation accuses a sound procedure

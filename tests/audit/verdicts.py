@@ -5,10 +5,10 @@ import warnings
 from contextlib import nullcontext
 
 import numpy as np
-
-import infsup
 from audit import detectors, estimates, fast_paths, faults, fits, hypotheses
 from audit.script import Finding, Script, Units
+
+import infsup
 
 MAKERS = (
     *(estimates.vector, hypotheses.hypothesis_test, estimates.scalar, fits.fit) * 2,

@@ -16,6 +16,7 @@ from infsup.compiler.estimation.linear.certificate import Certified
 from infsup.model.operators import Array
 
 _GRID = 1 / (1 + np.exp(-np.linspace(-14, 14, 113)))  # 2 t max s
+_FAINT = 1e-10  # of the largest variance
 
 
 def radius(found: Certified, confidence: float, is_subgaussian: bool) -> float:
@@ -47,4 +48,9 @@ def gaussian_radius(bias: float, variances: Array, miss: float, is_subgaussian: 
     if not is_subgaussian:
         # With every variance raised to the largest, the noise has a chi-squared law.
         radii.append(bias + math.sqrt(largest * chdtri(shares.size, miss)) * (1 + 1e-9))
+        # Axes that only rounding gave a variance take a sliver of the misses, and no degree of freedom.
+        is_faint, sliver = shares < _FAINT, 1e-9 * miss
+        faint = math.sqrt(shares[is_faint].sum()) * (1 + math.sqrt(-2 * math.log(sliver)))
+        rest = math.sqrt(chdtri(np.count_nonzero(~is_faint), miss - sliver)) * (1 + 1e-9)
+        radii.append(bias + math.sqrt(largest) * (rest + faint))
     return min(radii)

@@ -29,6 +29,7 @@ from infsup.runtime.wording import percent
 
 _DEFAULT_CONFIDENCE = 0.95
 _RECOVERY_SLACK = 1 + 1e-6  # for the tolerance within which a recovered signal counts as allowed
+_RECOVERY_FLOOR = 1e-7
 
 
 def plans(problem: Problem, target: Estimate) -> list[Plan]:
@@ -75,6 +76,9 @@ def _estimator(scene: Scene, target: Estimate, found: Contrasts, notes: tuple[st
         for image in scene.images
         for system in [image.view.system]
     )
+    # However well the data fix the target, it is recovered only to a share of how far it moves on the set.
+    moves = np.max([abs(image.matrix[:rows]).sum(axis=1) for image in scene.images], axis=0)
+    finest = _RECOVERY_FLOOR * float(np.linalg.norm(moves, {"l2": 2, "linf": np.inf}.get(target.loss, 1)))
     return PolyhedralEstimator(
         method="polyhedral",
         channels=tuple(map(Channel.of, scene.problem.observations)),
@@ -89,8 +93,8 @@ def _estimator(scene: Scene, target: Estimate, found: Contrasts, notes: tuple[st
         threshold=found.threshold,
         sets=sets,
         constant=scene.reference[scene.wanted],
-        risk=found.radius * _RECOVERY_SLACK + 1e-15 * float(np.abs(scene.reference[scene.wanted]).sum()),
-        solver_gap=found.gap,
+        risk=max(found.radius * _RECOVERY_SLACK, finest) + 1e-15 * float(np.abs(scene.reference[scene.wanted]).sum()),
+        solver_gap=found.gap if found.radius > finest else 0.0,
         leak=found.leak,
         bound=Deferred(partial(lower_bound, scene.problem, target, Hints())),
     )

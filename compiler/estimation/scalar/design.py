@@ -25,6 +25,7 @@ from infsup.model.operators import Array
 
 _SOLVES = 5
 _NEGLIGIBLE = 1e-8  # of the target's unit: a risk below this is zero, as far as a gap can tell
+_DROWNED = 1e-12
 
 
 class Member(NamedTuple):
@@ -148,6 +149,8 @@ class ScalarDesign:
         if not np.isfinite(supports).all():
             raise SolveError("the solver's weights could not be proved to have a finite bias")
         weights = weights + step
+        if any(_drowns_target(image, weights) for image in self.images):
+            raise SolveError("the weights are too large for double precision to show that their bias is finite")
         above, below = supports[0], supports[-1]  # a symmetric set's image has its origin at zero
         bias = float(max(above + below, 0.0) / 2 + EPSILON * np.abs(supports).max())
         deviation = float(np.linalg.norm(weights[: self.program.noisy]))
@@ -163,8 +166,16 @@ class ScalarDesign:
         best: tuple[float, Pair] = (0.0, ())
         noisy = self.program.noisy
         # Along a ray the pair is infinitely far apart, so it is drawn back. Otherwise one try settles it.
-        for least in (1e-4, 1e-3, 1e-2, 1e-6):
-            pair = [self._members(side, least) for side in proposal.sides]
+        # A piece with no share can still lend its rays to the hull, so there each piece is given a little.
+        has_rays = len(self.images) > 1 and not all(image.view.system.is_bounded for image in self.images)
+        for least, each in [
+            (1e-4, 0.0),
+            (1e-3, 0.0),
+            (1e-2, 0.0),
+            (1e-6, 0.0),
+            *[(1e-4, 1e-6), (1e-4, 1e-5)] * has_rays,
+        ]:
+            pair = [self._members(side, least, each / len(self.images)) for side in proposal.sides]
             if not all(pair):
                 continue
             if len(pair) == 1:
@@ -175,13 +186,14 @@ class ScalarDesign:
             reached = self.criterion.floor(float(gap), float(np.linalg.norm(apart[1 : 1 + noisy])))
             if reached > best[0] or not best[1]:
                 best = (max(reached, 0.0), tuple(pair))
-            if reached >= rule.risk * (1 - 1e-6) or sum(part.share for part in proposal.sides[0]) > 1e-2:
+            is_settled = not has_rays and sum(part.share for part in proposal.sides[0]) > 1e-2
+            if reached >= rule.risk * (1 - 1e-6) or is_settled:
                 break
         return best
 
-    def _members(self, side: Sequence[Side], least: float) -> list[Member]:
+    def _members(self, side: Sequence[Side], least: float, each: float) -> list[Member]:
         shares = np.maximum([part.share for part in side], 0.0)
-        extra = max(least - shares.sum(), 0.0) / shares.size
+        extra = max((least - shares.sum()) / shares.size, each)
         found = []
         for piece in np.flatnonzero(shares + extra > 1e-9 * shares.max()).tolist():
             system, share = self.images[piece].view.system, shares[piece] + extra
@@ -190,6 +202,13 @@ class ScalarDesign:
                 found.append(Member(piece, v, share))
         total = sum(member.share for member in found)
         return [member._replace(share=member.share / total) for member in found]
+
+
+def _drowns_target(image: Image, weights: Array) -> bool:
+    """Whether the target itself would pass for the weights' rounding, on a set that cannot pay for that."""
+    sizes = abs(image.matrix)
+    wanted, used = sizes[:1].max(), (np.abs(weights) @ sizes[1:]).max(initial=0.0)
+    return bool(0 < wanted < _DROWNED * used) and not image.view.system.is_bounded
 
 
 def _has_curved_rays(image: Image) -> bool:
