@@ -33,7 +33,7 @@ def _trace(axes: Axes, result: Result, rule: AlarmRule) -> None:
     statistic, threshold = rule.trace(**result.samples)
     tested = np.flatnonzero(~np.isnan(threshold))
     marks.curve(axes, statistic[tested], tested, label="statistic")
-    mark = {"marker": "_", "markersize": 30} if tested.size == 1 else {"marker": None}
+    mark = {"marker": "_", "markersize": 14} if tested.size == 1 else {"marker": None}
     marks.curve(axes, threshold[tested], tested, color=GREY, linestyle="--", label="threshold", **mark)
     if result.alarm is not None:
         marks.moment(axes, result.alarm, "alarm")

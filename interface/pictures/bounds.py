@@ -1,6 +1,7 @@
 """What a result proves about its procedure, beside what it proves about every procedure."""
 
 from numbers import Real
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from infsup.api.result import Result
@@ -21,7 +22,7 @@ class Bounds(NamedTuple):
         return f"{self.subject} at most {rounded_up(self.upper, 3)}{floor}"
 
 
-def bounds(result: Result) -> Bounds | None:
+def bounds(result: Result | SimpleNamespace) -> Bounds | None:
     """`None` where no single number sums a result up, as for a fit or a table of magnitudes."""
 
     def number(name: str) -> float | None:

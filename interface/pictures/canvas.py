@@ -74,7 +74,7 @@ def apart(panels: Sequence[Panel]) -> Iterator[Picture]:
     """A figure for each panel, at the size that it would have among the others."""
     for panel in panels:
         picture = Picture((_WIDTHS[_columns(len(panels))], panel.height), _DPI, layout="constrained")
-        draw(panel._replace(title=""), picture.add_subplot())
+        draw(panel._replace(title=""), picture.add_subplot(anchor="W"))
         picture.suptitle(label(panel.title, _TITLE), fontsize=9.5, x=0.01, ha="left")
         yield picture
 

@@ -61,7 +61,7 @@ def weight_panels(title: str, channels: Sequence[Channel], weights: Array) -> It
 def _weights(axes: Axes, channels: Sequence[Channel], weights: Array) -> None:
     values = np.squeeze(shaped(channels[0], weights)) if len(channels) == 1 else weights
     if values.ndim > 1 or np.iscomplexobj(values):
-        marks.array(axes, values)
+        (marks.signed_image if values.ndim > 1 else marks.array)(axes, values)
         return
     marks.amounts(axes, values)
     axes.set_xlabel(label(f"entry of {', '.join(channel.name for channel in channels)}", 40))

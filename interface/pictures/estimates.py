@@ -45,7 +45,7 @@ def _value_panels(result: Result, estimator: Estimator) -> Iterator[Panel]:
 
 def _comparable_data(result: Result, value: Array) -> tuple[str, Array] | None:
     """The only observation, if it can share the estimate's axes."""
-    if len(result.samples) != 1:
+    if len(result.samples) != 1 or value.size > marks.POINTS:
         return None
     ((name, sample),) = result.samples.items()
     data = sample.means()[0]
@@ -80,8 +80,7 @@ def _weight_panels(estimator: LinearEstimator) -> Iterator[Panel]:
 
 
 def _weight_matrix(axes: Axes, weights: Array) -> None:
-    largest = np.abs(weights).max() or 1.0
-    marks.image(axes, weights, cmap="RdBu_r", vmin=-largest, vmax=largest)
+    marks.signed_image(axes, weights)
     axes.set(xlabel="observed entry", ylabel="estimated entry")
 
 

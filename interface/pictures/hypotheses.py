@@ -35,7 +35,7 @@ def panels(result: Result, rule: Rule) -> Iterator[Panel]:
         detector, title = detectors[first, second], f"Weights for {first} against {second}"
         yield from common.weight_panels(title, detectors.statistic.channels, detector.weights)
         if (form := detector.quadratic) is not None and form.size > 1:
-            yield Panel("The detector's quadratic form", partial(marks.image, values=form))
+            yield Panel("The detector's quadratic form", partial(marks.signed_image, values=form))
     if rule.effort is not None:
         yield Panel("Effort", partial(marks.amounts, values=np.ravel(rule.effort)))
     yield from common.hardest_panels(rule.hardest, rule.hypotheses)
@@ -52,7 +52,8 @@ def _pair_risks(axes: Axes, detectors: Detectors) -> None:
     highest = np.nanmax(risks)
     floor = max(np.nanmin(risks), 4 * highest - 6)
     unit = "log10 risk" + ", cut off below" * bool(floor > np.nanmin(risks))
-    marks.image(axes, risks, unit, cmap="YlOrRd", vmin=floor - 0.1 * (floor == highest), vmax=highest)
+    floor -= 0.1 * (floor == highest)
+    marks.image(axes, risks, unit, cmap="YlOrRd", vmin=floor, vmax=highest, interpolation="nearest")
     marks.name_ticks(axes.yaxis, detectors.names, 10)
     marks.name_ticks(axes.xaxis, detectors.names, 10, rotation=45, ha="right", rotation_mode="anchor")
 

@@ -16,6 +16,7 @@ POINTS = 1200  # of one line
 PIXELS = 256  # along one side of an image
 LINES = 40  # that each get a name
 _LEVELS = 63  # colours of an image; with more, a noisy one hardly compresses
+_SHARP = 128  # pixels; a larger image is smoothed, since it would otherwise lose some of them
 _UNJOINED = 6  # entries; so few are separate quantities, not a curve
 _MARKED = 32  # points; a line with more has no markers
 
@@ -86,16 +87,31 @@ def amounts(axes: Axes, values: Array) -> None:
         whole_ticks(axes.xaxis)
     elif values.size <= POINTS:
         curve(axes, values)
-    else:  # a narrow filter on a long signal would be one spike
-        first, last = np.flatnonzero(np.abs(values) >= 1e-3 * np.abs(values).max())[[0, -1]]
-        margin = (last - first) // 4 + 3
-        at = np.arange(max(first - margin, 0), min(last + margin + 1, values.size))
+    else:
+        at = np.arange(*_support(values))
         curve(axes, values[at], at)
     axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)
     axes.set_xlabel("entry")
 
 
-def image(axes: Axes, values: Array, unit: str = "", **style: Any) -> None:
+def signed_image(axes: Axes, values: Array) -> None:
+    """A matrix whose entries are read against zero."""
+    largest, corner = np.abs(values).max() or 1.0, (0, 0)
+    if values.ndim == 2 and max(values.shape) > _SHARP:
+        (top, bottom), (left, right) = (_support(np.abs(values).max(axis=axis)) for axis in (1, 0))
+        values, corner = values[top:bottom, left:right], (top, left)
+    colours = {} if np.iscomplexobj(values) else {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
+    image(axes, values, "", corner, **colours)
+
+
+def _support(values: Array) -> tuple[int, int]:
+    """The stretch in which a vector is not negligible. A narrow filter on a long signal would be a single spike."""
+    first, last = np.flatnonzero(np.abs(values) >= 1e-3 * np.abs(values).max())[[0, -1]]
+    margin = (last - first) // 4 + 3
+    return max(first - margin, 0), min(last + margin + 1, values.size)
+
+
+def image(axes: Axes, values: Array, unit: str = "", corner: tuple[int, int] = (0, 0), **style: Any) -> None:
     """A complex image shows its modulus, and one with more than two axes its middle slice."""
     while values.ndim > 2:
         axis = int(np.argmin(values.shape))
@@ -104,15 +120,15 @@ def image(axes: Axes, values: Array, unit: str = "", **style: Any) -> None:
         values = values.take(middle, axis)
     if np.iscomplexobj(values):
         values, unit = np.abs(values), "modulus"
-    rows, columns = values.shape
+    (rows, columns), (top, left) = values.shape, np.subtract(corner, 0.5)
     shown = _pooled(finite(values))
-    colours = colouring(shown) | style
+    colours = colouring(shown) | {"interpolation": "nearest" if max(shown.shape) <= _SHARP else "hanning"} | style
     colours["cmap"] = colormaps[colours["cmap"]].resampled(_LEVELS)
     drawn = axes.imshow(
         shown,
-        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        extent=(left, left + columns, top + rows, top),
         aspect="equal" if 0.5 <= rows / columns <= 2 else "auto",
-        interpolation="nearest",
+        interpolation_stage="data",
         **colours,
     )
     whole_ticks(axes.xaxis, axes.yaxis)
@@ -194,7 +210,7 @@ def listed(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.locator_params(axis="x", nbins=6)
 
 
 def name_ticks(axis: Any, names: Sequence[str], most: int, **style: Any) -> None:

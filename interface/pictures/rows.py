@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,10 @@ from infsup.api.tables import Rows
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
 from infsup.pictures import marks
+from infsup.pictures.bounds import bounds
 from infsup.pictures.canvas import COLOURS, CONTRAST, GREY, MAIN, Panel, Picture, figure, label
 from infsup.pictures.results import MOST_PANELS
+from infsup.runtime.wording import percent
 
 Fields = Mapping[str, Any]
 
@@ -98,11 +101,16 @@ def _series(rows: Rows, target: str, over: str | None) -> tuple[Along, list[Seri
 def _sweep_panels(rows: Rows, target: str, over: str | None) -> Iterator[Panel]:
     along, series = _series(rows, target, over)
 
+    points = [point for each in series for point in each.points if "kind" in point]
+    levels = {point["confidence"] for point in points if "confidence" in point}
+    measures = {(found.field, found.subject) for point in points if (found := bounds(SimpleNamespace(**point)))}
+
     def has(field: str, width: int = 1) -> bool:
         return any(np.isfinite(each.numbers(field, width)).any() for each in series)
 
     if has("value"):
-        title = f"{target}: estimate" + " and interval" * has("interval", 2)
+        level = f"{percent(levels.pop())} " if len(levels) == 1 else ""
+        title = f"{target}: estimate" + f" and {level}interval" * has("interval", 2)
         yield Panel(title, partial(_estimates, along=along, series=series))
     elif len(series) == 1:
         width = max(len(_numbers(point.get("value"))) for point in series[0].points)
@@ -111,7 +119,8 @@ def _sweep_panels(rows: Rows, target: str, over: str | None) -> Iterator[Panel]:
     for field, floor in _FIGURES.items():
         if has(field):
             draw = partial(_figure, along=along, series=series, field=field, floor=floor if has(floor) else "")
-            yield Panel(f"{target}: {field}", draw)
+            subject = dict(measures).get(field, field) if len(measures) == 1 else field
+            yield Panel(f"{target}: {subject}", draw)
     width = max(len(_numbers(point.get("magnitude"))) for point in series[0].points)
     if len(series) == 1 and 1 < width <= _PATHS:
         draw = partial(_paths, along=along, series=series[0], width=width, field="magnitude")
@@ -152,9 +161,7 @@ def _paths(axes: Axes, along: Along, series: Series, width: int, field: str = "v
 
 def _figure(axes: Axes, along: Along, series: Sequence[Series], field: str, floor: str) -> None:
     for each, style in _styles(series):
-        marks.curve(
-            axes, each.numbers(field), each.at, **style | ({"label": "proved"} if floor and not each.name else {})
-        )
+        marks.curve(axes, each.numbers(field), each.at, **style | ({"label": field} if floor and not each.name else {}))
         if floor:
             colour = style["color"] if each.name else CONTRAST
             marks.curve(axes, each.numbers(floor), each.at, color=colour, linestyle="--", linewidth=1, marker=None)

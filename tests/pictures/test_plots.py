@@ -78,9 +78,9 @@ def test_a_sweep_shows_a_band_with_a_gap_where_a_point_failed():
     text = "param M = 1\nsignal x in reals()\nsignal bias in box(-M, M)\nobserve y ~ gaussian(x + bias, sigma = 1e-6)\n"
     rows = infsup.compile(text + "data y = 5\nestimate e: x with confidence = 0.9").sweep({"M": [3, 1, -1, 2]})
     picture = rows.plot()
-    corners = panel(picture, "interval").collections[0].get_paths()[0].vertices
+    corners = panel(picture, "90% interval").collections[0].get_paths()[0].vertices
     assert np.abs(corners[:, 1] - 5) == pytest.approx(corners[:, 0], rel=1e-3)
-    at, risks = line(panel(picture, "risk"), "proved")
+    at, risks = line(panel(picture, "error at 90% confidence"), "risk")
     assert (list(at), risks) == ([-1, 1, 2, 3], pytest.approx([np.nan, 1, 2, 3], rel=1e-3, nan_ok=True))
 
 
@@ -114,3 +114,12 @@ def test_a_large_image_keeps_its_spikes():
 def test_a_figure_shows_in_a_notebook_and_pickles():
     picture = solved(FREE + "estimate e: x")["e"].plot()
     assert pickle.loads(pickle.dumps(picture))._repr_png_()[0].startswith(b"\x89PNG")
+
+
+def test_a_narrow_filter_on_a_large_image_is_shown_close_up():
+    values = np.zeros((600, 600))
+    values[300, 400:402] = 1, -2
+    (drawn,) = figure([Panel("", lambda axes: marks.signed_image(axes, values))]).axes[0].images
+    left, right, bottom, top = (round(edge + 0.5) for edge in drawn.get_extent())
+    assert np.array_equal(drawn.get_array(), values[top:bottom, left:right])
+    assert (drawn.get_array().min(), right - left < 20) == (-2, True)

@@ -87,7 +87,7 @@ def test_a_users_text_stays_text(tmp_path):
     assert f"e[{ODD}]" in page.text
     assert "e[$x$]" in page.plots["Estimate ± worst root mean squared error"]
     assert "_H[$x$]" in map(str.strip, page.plots["Hardest signals: _x"])
-    assert "$x$" in reported(rows, tmp_path).plots["t: risk"]
+    assert "$x$" in reported(rows, tmp_path).plots["t: chance of error"]
     for shown in (solution, rows, solution["t"]):
         Page(shown._repr_html_()).check_is_inert()
         assert shown.plot()._repr_png_()
@@ -191,7 +191,7 @@ class TestCommands:
 
     def test_sweep_with_a_failed_point(self):
         page = self.page("sweep mean.inf --over sigma=[1,-1,2]", status=2)
-        assert "level: risk" in page.plots
+        assert "level: error at 95% confidence" in page.plots
         assert "failed sigma = -1" in page.text
 
     def test_compare(self):
