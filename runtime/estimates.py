@@ -14,6 +14,8 @@ from infsup.runtime.wording import percent, rounded_up
 
 _LOSSES = {"l2": "Euclidean", "l1": "l1", "linf": "largest-entry", "nuclear": "nuclear-norm"}
 _LARGEST_WEIGHT_MATRIX = 50_000_000  # entries
+_QUICKER_DENSE = 256  # up to this side, one dense product beats a chain of transforms
+_SLICE = 1 << 16  # entries of a batch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,5 +94,18 @@ class LinearEstimator(Estimator):
         return float(self.constant[0]) if self.shape == () and not self.is_complex else self.constant
 
     def estimate(self, means: Array) -> Array:
-        coordinates: Array = self.operator.apply(means.T).T + self.constant
+        operator, coordinates = self.operator, np.empty((len(means), self.constant.size))
+        if max(operator.shape) <= _QUICKER_DENSE < len(means):
+            operator = Explicit(dense(operator.matrix()))
+        # Slices stay in the cache between the product and the sum, and need no second array as large as the batch.
+        step = max(_SLICE // max(operator.shape), 512)
+        for start in range(0, len(means), step):
+            rows = slice(start, start + step)
+            np.add(_times(operator, means[rows]), self.constant, out=coordinates[rows])
         return coordinates
+
+
+def _times(operator: Operator, rows: Array) -> Array:
+    """A dense product is taken this way round so that it, too, is stored by rows."""
+    is_dense = isinstance(operator, Explicit) and isinstance(operator.stored, np.ndarray)
+    return np.asarray(rows @ operator.matrix().T) if is_dense else operator.apply(rows.T).T

@@ -25,8 +25,9 @@ from infsup.backends import conic
 from infsup.model import operators
 from infsup.model.errors import ModelError, Source
 from infsup.model.operators import Array
+from infsup.runtime.data import Channel
 from infsup.runtime.files.atomic import replacing
-from infsup.runtime.procedure import Deferred, Designed
+from infsup.runtime.procedure import Deferred, Designed, Procedure
 
 FORMAT, VERSION = "infsup solution", 1
 _MANIFEST, _DIGEST = "manifest.json", "sha256"
@@ -55,8 +56,12 @@ def restore(path: Path) -> tuple[Source, list[Designed]]:
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # zipfile, json and NumPy each fail in many ways on a damaged file
-        remedy = "make it again with `infsup run MODEL --save FILE`"
-        raise ModelError(f"{path} is not a saved solution, or is damaged", None, str(error), remedy) from error
+        raise damaged(path, error) from error
+
+
+def damaged(path: Path, error: Exception) -> ModelError:
+    remedy = "make it again with `infsup run MODEL --save FILE`"
+    return ModelError(f"{path} is not a saved solution, or is damaged", None, str(error), remedy)
 
 
 def _read(path: Path, archive: zipfile.ZipFile) -> tuple[Source, list[Designed]]:
@@ -76,7 +81,10 @@ def _read(path: Path, archive: zipfile.ZipFile) -> tuple[Source, list[Designed]]
     # The risk was proved for these numbers and no others.
     if archive.read(_DIGEST).decode() != _digest(text, arrays.values()):
         raise ValueError("it has changed since it was saved")
-    return Source(**manifest["model"]), [_decode(target, arrays) for target in manifest["targets"]]
+    designs = [_decode(target, arrays) for target in manifest["targets"]]
+    if not all(map(_has_sound_names, designs)):
+        raise ValueError("a target is not a designed procedure")
+    return Source(str(manifest["model"]["name"]), str(manifest["model"]["text"])), designs
 
 
 def _digest(manifest: bytes, arrays: Iterable[Array]) -> str:
@@ -132,6 +140,15 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Array]]) -> Any:
         case Deferred():
             return {"deferred": _encode(value.get(), arrays)}
     raise TypeError(f"a procedure may not hold a {name}")
+
+
+def _has_sound_names(design: Any) -> bool:
+    """What is looked up before a procedure is used. A fault in anything else shows on use."""
+    if not (isinstance(design, Designed) and isinstance(design.procedure, Procedure)):
+        return False
+    channels = design.procedure.channels
+    is_named = all(isinstance(channel, Channel) and isinstance(channel.name, str) for channel in channels)
+    return is_named and isinstance(design.name, str)
 
 
 def _decode(value: Any, arrays: Mapping[str, Array]) -> Any:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from infsup.api.inputs import as_data, refuse_unknown
-from infsup.model.errors import ModelError
+from infsup.model.errors import InfsupError, ModelError, SolveError
 from infsup.runtime.data import Sample, check
 from infsup.runtime.procedure import Designed, Procedure
 
@@ -27,6 +30,7 @@ class Result:
     samples: Mapping[str, Sample] = field(default_factory=dict)
     estimates: Mapping[str, Any] | None = None  # of a simulated fit: by signal name, one row a trial
     refit: Callable[[Mapping[str, Any]], Result] | None = None  # a fit is not a rule: new data need the model
+    origin: Path | None = None  # the file that it was restored from
 
     @property
     def procedure(self) -> Procedure:
@@ -39,7 +43,8 @@ class Result:
             return self.applied[name]
         owner = self.designed if name in ("name", "backend", "seconds") else self.procedure
         if name in dir(owner):
-            return getattr(owner, name)
+            with self._guarded():
+                return getattr(owner, name)
         needs_data = name in ("value", "interval", "accepted", "stopped_at", "alarm") and not self.applied
         remedy = "; it needs data, so call `apply` or solve with `data=`" if needs_data else ""
         raise AttributeError(f"the result `{self.designed.name}` has no `{name}`{remedy}")
@@ -50,7 +55,8 @@ class Result:
     def __repr__(self) -> str:
         from infsup.api.summary import summary
 
-        return summary(self)
+        with self._guarded():
+            return summary(self)
 
     def _repr_html_(self) -> str:
         from infsup.pictures.cards import in_notebook
@@ -68,8 +74,12 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The result fields as strict JSON values."""
-        fields = {name: plain(getattr(self, name)) for name in self.field_names()}
-        return fields | ({"notes": list(self.procedure.notes)} if self.procedure.notes else {})
+        with self._guarded():
+            fields = {name: plain(getattr(self, name)) for name in self.field_names()}
+            fields |= {"notes": list(self.procedure.notes)} if self.procedure.notes else {}
+            if self.origin:  # a file can put any record where a number belongs
+                json.dumps([value for name, value in fields.items() if name not in self.applied], allow_nan=False)
+        return fields
 
     def apply(self, /, **data: Any) -> Result:
         """The result on these data, given by observation name. Each may have a leading batch axis."""
@@ -79,19 +89,38 @@ class Result:
             return self.refit(data)
         if missing := [name for name in channels if name not in data]:
             raise ModelError(f"`{self.designed.name}` also needs data for `{missing[0]}`")
-        return self.on({name: check(channels[name], as_data(data[name]), may_be_batch=True) for name in channels})
+        with self._guarded():
+            samples = {name: check(channels[name], as_data(data[name]), may_be_batch=True) for name in channels}
+        return self.on(samples)
 
     def on(self, samples: Mapping[str, Sample]) -> Result:
         """The same for data that have been checked."""
         if len({(len(sample), sample.is_batch) for sample in samples.values()}) > 1:
             sizes = ", ".join(f"`{name}` has {len(sample)}" for name, sample in samples.items())
             raise ModelError(f"a batch needs the same number of rows for every observation, but {sizes}")
-        fields = self.procedure.apply(samples)
-        if not any(sample.is_batch for sample in samples.values()):
-            fields = {
-                name: rows[0].item() if isinstance(rows[0], np.generic) else rows[0] for name, rows in fields.items()
-            }
+        with self._guarded():
+            fields = self.procedure.apply(samples)
+            if not any(sample.is_batch for sample in samples.values()):
+                firsts = {name: rows[0] for name, rows in fields.items()}
+                fields = {name: row.item() if isinstance(row, np.generic) else row for name, row in firsts.items()}
         return replace(self, applied=fields, samples=samples)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Anyone can write a file with a true digest whose parts do not fit together, and only using it shows that."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except InfsupError:
+            raise
+        except MemoryError:
+            raise SolveError(f"the memory ran out on `{self.designed.name}`") from None
+        except Exception as error:
+            if self.origin is None:
+                raise
+            from infsup.runtime.saving import damaged
+
+            raise damaged(self.origin, error) from error
 
 
 def plain(value: Any) -> Any:

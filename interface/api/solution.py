@@ -98,4 +98,4 @@ def restore(path: str | PathLike[str]) -> Solution:
     from infsup.runtime import saving
 
     source, designs = saving.restore(Path(path))
-    return Solution(source, {design.name: Result(design) for design in designs})
+    return Solution(source, {design.name: Result(design, origin=Path(path)) for design in designs})
