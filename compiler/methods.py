@@ -2,15 +2,20 @@
 
 from importlib import import_module
 
+from infsup.compiler.memory import require
 from infsup.compiler.plan import Plan
 from infsup.compiler.schemes.totals import with_checked_totals
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.model.problem import Problem
 from infsup.model.targets import ChangeDetection, Estimate, FaultDetection, Fit, HypothesisTest, Target
 
+_BYTES_AN_UNKNOWN = 300  # to read the structure of the simplest model
+
 
 def plans(problem: Problem, target: Target) -> list[Plan]:
     problem = with_checked_totals(problem, target)
+    size = sum(signal.variable.size for signal in problem.signals)
+    require(_BYTES_AN_UNKNOWN * size, f"planning for {size:,} unknowns")
     found: list[Plan] = import_module(f"infsup.compiler.{_method(problem, target)}").plans(problem, target)
     return found
 

@@ -6,19 +6,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from infsup.dsl import calculus, constraints, messages
 from infsup.dsl.evaluator import FAILED, AlreadyReported, Binding, Evaluator, Locals, on_turn
 from infsup.dsl.indexing import member_key, member_name
 from infsup.dsl.inputs import Inputs, admitted
 from infsup.dsl.parser import parse, parse_expression
+from infsup.dsl.sizes import entries_of
 from infsup.dsl.syntax import Name, Statement
 from infsup.dsl.targets import OPTIONS, TargetReader
 from infsup.dsl.values import Family, Sampling, Term, Value
 from infsup.model.affine import Affine, Variable
 from infsup.model.errors import Diagnostic, InfsupError, ModelError, Source, Span
 from infsup.model.formulas import Formula
-from infsup.model.limits import ERRORS
+from infsup.model.limits import ERRORS, MODEL_ENTRIES
 from infsup.model.operators import Array, Identity
 from infsup.model.problem import Problem, Signal
 from infsup.model.schemes import Bernoulli, Bounded, Counts, Discrete, Observation
@@ -58,6 +60,7 @@ class Checker:
         self.names: dict[str, Binding] = {}
         self.target_names: dict[str, Binding] = {}
         self._data_lines: dict[str, int] = {}
+        self._stored = 0
         self._signals: list[Signal] = []
         self._known: list[Formula] = []
         self._targets: list[Target] = []
@@ -65,7 +68,7 @@ class Checker:
     def run(self) -> Problem | None:
         """The problem, or `None` if there are diagnostics."""
         for statement in sorted(self._statements, key=lambda statement: statement.keyword in OPTIONS):
-            if len(self.diagnostics) > ERRORS:
+            if len(self.diagnostics) > ERRORS or self._stored > MODEL_ENTRIES:
                 break
             try:
                 with guarded(statement.span):
@@ -127,12 +130,19 @@ class Checker:
             "observe": self._observe,
         }.get(keyword, self._target)
         value = define(name, statement, evaluator)
+        self._count_entries(value)
         how = {"signal": "declared", "observe": "observed"}.get(keyword, "defined")
         if keyword == "param" and name.text in self._params:
             how = "given for the param"
         elif keyword in ("let", "param") and len(set(self._inputs.paths)) == 1:
             how = f"read from {self._inputs.paths[0]}"
         names[name.text] = Binding(keyword, name.span, value, f"{how} on line {name.span.line}")
+
+    def _count_entries(self, value: Value) -> None:
+        """Past the limit nothing more is read, since each further line could take as much again."""
+        self._stored += entries_of(value) if isinstance(value, np.ndarray) or sp.issparse(value) else 0
+        if self._stored > MODEL_ENTRIES:
+            raise ModelError(f"the model's arrays hold more than {MODEL_ENTRIES:,} numbers in all")
 
     def _param(self, name: Name, statement: Statement, evaluator: Evaluator) -> Value:
         if name.text in self._params:

@@ -2,6 +2,7 @@
 
 NESTING = 100  # brackets, calls and set operations inside one another
 ARRAY_ENTRIES = 200_000_000  # stored numbers in one array
+MODEL_ENTRIES = 1_000_000_000  # in all the arrays that a model names
 COMPREHENSION_ITEMS = 1_000_000  # in one statement, nested ones included
 ARRAY_AXES = 16
 SET_PARTS = 50_000  # constraints in one set value, counting each use of another set

@@ -66,6 +66,9 @@ def bayes_risk(observed: Array, wanted: Array) -> float:
     n = observed.shape[1]
     if not wanted.size:
         return 0.0
+    if n > 2 * (len(observed) + len(wanted)):  # as in a union of many pieces: only the span of the rows matters
+        rotated = np.linalg.qr(np.vstack([observed, wanted]).T, mode="r").T
+        return bayes_risk(*np.split(rotated, [len(observed)]))
     # R'R = I + observed'observed, without squaring the condition number.
     R = np.linalg.qr(np.vstack([observed, np.eye(n)]), mode="r")
     return float(np.sum(la.solve_triangular(R, wanted.T, trans="T", check_finite=False) ** 2))

@@ -58,7 +58,7 @@ class EllitopeShape:
         m, k = min(self.observations, total), min(self.outputs, total)
         iterate = self._segments_iteration if all(p.is_segment for p in self.pieces) else self._iteration
         iteration, compression = iterate(m, k, total), 4 * total * (self.observations * m + self.outputs * k)
-        data = 3 * total * (self.observations + self.outputs) + self.observations * self.outputs
+        data = 10 * total * (self.observations + self.outputs) + self.observations * self.outputs
         return Cost(_ITERATIONS * iteration.seconds + compression / _FLOPS_A_SECOND, iteration.bytes + 8 * data)
 
     def _segments_iteration(self, m: int, k: int, total: int) -> Cost:

@@ -38,6 +38,7 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
         program_size([largest] * 2),
     )
     if target.method == "bins":
+        check_pair_count(math.comb((target.bins or 1) - 1, 2), setting.product.size, target.span)
         pairs = math.comb(count * (target.bins or _USUAL_BINS), 2)
         return [Plan("bins", tuple(structure), partial(_by_bins, setting), size, pairs)]
     check_pair_count(_USUAL_RUNGS * count**2, setting.product.size, target.span)

@@ -1,5 +1,6 @@
 """A target n / d on each piece of the allowed signals, with its proved range there."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from infsup.compiler.functionals.parts import Part
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import regions
 from infsup.model.affine import Affine
+from infsup.model.errors import ModelError
+from infsup.model.limits import HYPOTHESIS_PAIRS, UNION_PIECES
 from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
@@ -29,7 +32,11 @@ class Setting:
     def of(problem: Problem, target: Estimate) -> "Setting":
         product, denominator = Product.of(problem.observations), target.denominator
         shown = [target.expression, denominator or Affine.of(1.0)]
-        found = regions(problem, product, expressions=shown, subject="the model")
+        most = UNION_PIECES if target.weights is not None else math.isqrt(HYPOTHESIS_PAIRS)
+        found = regions(problem, product, expressions=shown, subject="the model", most=most + 1)
+        if len(found) > most:
+            cause = f"each two of them need a detector, and the limit is {HYPOTHESIS_PAIRS:,}"
+            raise ModelError(f"this interval takes at most {most:,} pieces", target.span, cause, "use a hull of them")
         parts = (Part.of_ratio(problem, region) if denominator else Part(region) for region in found)
         return Setting(problem, target, product, tuple(parts))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
@@ -93,13 +94,17 @@ def regions(
     *formulas: Formula,
     expressions: Sequence[Affine] = (),
     subject: str | None = None,
+    most: int | None = None,
 ) -> list[Region]:
-    """The nonempty pieces of what the model allows and the formulas add. With a `subject`, none is an error."""
+    """The nonempty pieces of what the model allows and the formulas add. With a `subject`, none is an error.
+
+    The search stops once it has found the `most` that are wanted.
+    """
     formula, product = with_supports(problem, product, allowed(problem, *formulas), subject)
     shown = concatenate([product.parameters, *expressions])
     asked = [*(Affine.over(signal.variable) for signal in problem.signals), shown]
     found = pieces(formula)
-    views = [view for piece in found if (view := conic_set(piece, asked, product.whitened))]
+    views = list(islice(filter(None, (conic_set(piece, asked, product.whitened) for piece in found)), most))
     if subject and not views:
         raise emptiness(found, subject)
     return [Region(product, Image.of(_with_implied_equalities(view), shown)) for view in views]

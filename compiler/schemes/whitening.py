@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from infsup.compiler.memory import require
 from infsup.model.affine import Affine, concatenate
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array, Explicit, Matrix, selection
@@ -58,6 +59,7 @@ def whitening_maps(noise: Array) -> tuple[Matrix, Matrix]:
     silent = selection(np.flatnonzero(deviations == 0), deviations.size)
     if noise.ndim == 1:
         return standardise.tocsr(), silent
+    require(48 * noise.size, f"whitening {len(noise):,} correlated observations")
     # Rank is judged on correlations, so that the units of single entries do not matter.
     values, vectors = np.linalg.eigh(standardise @ (standardise @ noise).T)
     is_noisy = values > _SINGULAR * values.size
