@@ -135,10 +135,12 @@ def syntax_hint(before: str, found: str, bracket: str) -> list[str]:
         return [f"`{found}` is already entry by entry"]
     if before == found and found in "&|/":
         return [{"&": "write `and`", "|": "write `or`", "/": "write `floor(a / b)`; a comment starts with `#`"}[found]]
+    if found == "," and not bracket:
+        return ["a list needs brackets, as in `[0, 1]`, and a decimal needs a point, as in `0.5`"]
     if found == "not":
         return ["`not` goes before a whole comparison, as in `not k in v`"]
     if found == "if":
-        return ["`if` only filters a comprehension; to choose between constants, write `where(mask, a, b)`"]
+        return ["`if` only filters a comprehension; to choose entry by entry, write `where(mask, a, b)`"]
     if found == ":" and bracket != "{":
         return ["a slice goes in an index; the numbers from `a` up to `b` are `range(a, b)`"]
     if found[0] in _STRAY_HINTS and not (found[0] == '"' and len(found) > 1) and found not in ("==", "!="):

@@ -8,7 +8,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from infsup.dsl import definite
-from infsup.dsl.arithmetic import common_shape
+from infsup.dsl.arithmetic import calculate, common_shape
 from infsup.dsl.inputs import Inputs
 from infsup.dsl.library.builtin import Builtin, builtin
 from infsup.dsl.sizes import densified, require_entries, require_room
@@ -203,10 +203,22 @@ def where(mask: Term, a: Term | None = None, b: Term | None = None) -> Value:
         return np.flatnonzero(chosen)
     if a is None or b is None:
         raise ModelError("`where` needs both `a` and `b`, or neither")
+    first, second = a.numeric(), b.numeric()
+    if isinstance(first, Affine) or isinstance(second, Affine):
+        parts = (_masked(mask.holding(kept), term) for kept, term in ((chosen, a), (~chosen, b)))
+        return calculate("+", *parts)
     first, second = a.array(), b.array()
     both = np.broadcast_to(False, common_shape(a, first, b, second))
     require_room(common_shape(mask, chosen, b, both))
     return np.where(chosen, first, second)[()]
+
+
+def _masked(mask: Term, term: Term) -> Term:
+    """Zero outside the mask, even where a constant is undefined there."""
+    if isinstance(term.numeric(), Affine):
+        return term.holding(calculate("*", mask, term))
+    require_room(common_shape(mask, mask.mask(), term, term.array()))
+    return term.holding(np.where(mask.mask(), term.array(), 0.0)[()])
 
 
 def _sortable(term: Term) -> Array:

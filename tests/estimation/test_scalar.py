@@ -297,3 +297,33 @@ def test_a_larger_set_or_more_noise_never_helps(seed):
     A, sigma = rng.standard_normal((3, 4)), 10 ** rng.uniform(-2, 0)
     risks = [solved(text, A=A, radius=r, sigma=s * sigma).risk for r, s in ((1, 1), (1.2, 1), (1.2, 1.2))]
     assert np.diff(risks).min() > -1e-6 * risks[0]
+
+
+@pytest.mark.parametrize(("size", "order", "miss"), [(50, 2, 1e-8), (6000, 2, 1e-7), (1000, 3, 1e-3)])
+def test_a_small_miss_on_a_long_chain_is_refused(size, order, miss):
+    text = f"""
+    param w
+    signal f in reals({size})
+    assume abs(diff(f, order = {order}, at = linspace(0, 1, {size}))) <= 1
+    observe y ~ gaussian(f, sigma = 1)
+    estimate edge: f[0] with weights = w
+    """
+    x = np.linspace(0, 1, size)
+    exact = np.linalg.pinv(np.vander(x, order, increasing=True))[0]
+    assert solved(text, w=exact).bias == pytest.approx(abs(exact @ x**order) / np.prod(range(1, order + 1)), rel=1e-3)
+    with pytest.raises(infsup.ModelError, match="grows in the direction"):
+        solved(text, w=exact * (1 + miss))
+
+
+def test_where_chooses_between_expressions():
+    text = """
+    let t = [-2, -1, 1, 2]
+    signal left in reals(2)
+    signal right in reals(2)
+    observe y ~ gaussian(where(t > 0, right[0] + right[1] * t, left[0] + left[1] * t), sigma = 1)
+    estimate jump: right[0] - left[0]
+    estimate last: where(t > 0, right[0], log(-t))[[0, 3]]
+    """
+    solution = solved(text)
+    assert np.ravel(solution["jump"].weights) == pytest.approx([1, -2, 2, -1])
+    assert solution["last"].offset == pytest.approx([np.log(2), 0], abs=1e-9)

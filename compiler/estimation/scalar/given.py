@@ -12,6 +12,7 @@ from infsup.compiler.estimation.scene import Scene
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.sets.allowed import describe_direction
 from infsup.compiler.sets.least_norm import LeastNorm
+from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.support import Image, Proved
 from infsup.compiler.sets.symmetry import cancelled, opposite_rows
 from infsup.compiler.solve import Solve, precise
@@ -23,6 +24,8 @@ from infsup.model.targets import Estimate
 
 _TIGHT = 1e-5
 _REFINEMENTS = 50
+_PROJECTIONS = 8
+_MISS = 1e-13  # of the terms that cancel along a line; less is rounding
 
 
 class Given(NamedTuple):
@@ -51,10 +54,12 @@ def certify_weights(scene: Scene, target: Estimate, solve: Solve) -> Given:
     bias, leak, reached = 0.0, 0.0, 0.0
     hardest: tuple[Mapping[str, Array], ...] = ()
     for piece, image in enumerate(Image.of(each.view, both) for each in scene.images):
+        if (line := _missed_line(image, error)) is not None:
+            raise _unbounded(scene, target, image, error, line)
         for sign in (1, -1):
             proved, v = _support(image, sign * error, solve)
             if proved.value == np.inf:
-                raise _unbounded(scene, target, image, sign * error)
+                raise _unbounded(scene, target, image, sign * error, _ray(image, sign * error))
             bias, leak = max(bias, proved.value - sign * offset), max(leak, proved.leak)
             if v is not None and (here := sign * (error @ image.at(v) - offset)) >= reached:
                 reached, hardest = float(here), (scene.named(piece, v),)
@@ -101,25 +106,47 @@ def _refined(M: Matrix, r: Array) -> Array:
     return found
 
 
-def _unbounded(scene: Scene, target: Estimate, image: Image, weights: Array) -> ModelError | SolveError:
-    """A `ModelError` only where a ray of the set is found along which the bias grows."""
+def _missed_line(image: Image, weights: Array) -> Array | None:
+    """A line of the set along which the bias grows by more than rounding explains.
+
+    A proof judges each entry of its residual, and on a long chain of differences a real miss is spread too thin.
+    """
     system, direction = image.view.system, image.matrix.T @ weights
-    terms = abs(image.matrix).T @ np.abs(weights)
-    ray = direction.copy()  # its part along the set's lines
-    for _ in range(4):
-        ray -= system.transposed @ system.absorber(ray)
-    if (
-        not direction @ ray > 1e-14 * terms @ np.abs(ray)
-        or np.abs(system.G @ ray).max(initial=0) > 1e-9 * abs(ray).max()
-    ):
-        program = ProgramBuilder()
-        point = system.member(program, 0.0)
-        program.zero(direction / (np.abs(direction).max() or 1.0) @ point - 1)
-        if (outcome := precise()(program.minimise(0.0, point))).status is not Status.SOLVED:
-            return SolveError("the bias of these weights could not be bounded", target.span)
-        ray = outcome[point]
+    if system.is_bounded:
+        return None
+    multipliers, residual = np.zeros(system.b.size), direction
+    for _ in range(_PROJECTIONS):
+        step = system.absorber(residual)
+        multipliers, residual = multipliers + step, residual - system.transposed @ step
+    # The absorber weighs each variable by its column, so what it leaves is a line only in those weights.
+    squares = system.G.power(2).T @ np.ones(system.b.size)
+    line = residual / np.where(squares > 0, squares, 1.0)
+
+    def is_missed(line: Array) -> bool:
+        terms = np.abs(weights) @ (abs(image.matrix) @ np.abs(line))
+        return bool(residual @ line > _MISS * terms + EPSILON * np.abs(multipliers) @ (abs(system.G) @ np.abs(line)))
+
+    if not is_missed(line):
+        return None
+    line = line - _refined(system.G.T, system.G @ line)
+    is_line = np.abs(system.G @ line).max(initial=0.0) <= 1e-14 * (abs(system.G) @ np.abs(line)).max(initial=0.0)
+    return line if is_line and is_missed(line) else None
+
+
+def _ray(image: Image, weights: Array) -> Array:
+    """A ray of the set along which the bias grows."""
+    program, direction = ProgramBuilder(), image.matrix.T @ weights
+    ray = image.view.system.member(program, 0.0)
+    program.zero(direction / (np.abs(direction).max() or 1.0) @ ray - 1)
+    if (outcome := precise()(program.minimise(0.0, ray))).status is not Status.SOLVED:
+        remedy = "where the signal is unbounded, make the weights exact to full precision, or bound it"
+        raise SolveError("the bias of these weights could not be bounded", None, remedy)
+    return outcome[ray]
+
+
+def _unbounded(scene: Scene, target: Estimate, image: Image, weights: Array, ray: Array) -> ModelError:
     shown = describe_direction(scene.problem, image.view.space.point(image.view.units * ray))
-    share = direction @ ray / (terms @ np.abs(ray))
+    share = weights @ (image.matrix @ ray) / (np.abs(weights) @ (abs(image.matrix) @ np.abs(ray)))
     return ModelError(
         "these weights have no finite risk: their bias grows without limit",
         target.span,
