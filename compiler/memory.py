@@ -36,9 +36,9 @@ def require(size: float, step: str) -> None:
         raise shortage(step, size, room)
 
 
-def shortage(step: str, size: float, room: float, remedy: str = SMALLER) -> SolveError:
+def shortage(step: str, size: float, room: float, remedy: str = SMALLER, *notes: str) -> SolveError:
     need = f"{step} would need about {in_bytes(size)} of memory"
-    return SolveError(f"{need}, and {in_bytes(room)} is available", None, remedy)
+    return SolveError(f"{need}, and {in_bytes(room)} is available", None, remedy, *notes)
 
 
 def matrix_of(expression: Affine, space: Space) -> Matrix:

@@ -24,3 +24,4 @@ class Plan:
     programs: int = 1
     direct: Cost | None = None  # on the `structured` backend, where it has a method
     rank: int = 0
+    advice: tuple[str, ...] = ()  # how the model might be made cheaper, if it does not fit

@@ -73,7 +73,7 @@ def fitting(plans: list[Plan], backend: str, memory: float | None) -> list[Route
     remedy = SMALLER
     if others:
         remedy = f"the `{others[0].name}` backend needs about {in_bytes(others[0].cost.bytes)}: use it, or `auto`"
-    raise shortage(smallest.name, smallest.cost.bytes, room, remedy)
+    raise shortage(smallest.name, smallest.cost.bytes, room, remedy, *smallest.plan.advice)
 
 
 def _conic(plans: list[Plan], solver: Backend, is_reserve: bool = False) -> list[Route]:

@@ -238,6 +238,10 @@ class Space:
             self.places[variable] = slice(self.size, self.size + variable.size)
             self.size += variable.size
 
+    def expression(self, matrix: Matrix, constant: Array) -> Affine:
+        terms = {variable: Explicit(matrix[:, place]) for variable, place in self.places.items()}
+        return Affine(constant.shape, terms, constant)
+
     def point(self, vector: Array) -> Point:
         return {variable: vector[place] for variable, place in self.places.items()}
 

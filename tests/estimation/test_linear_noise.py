@@ -187,3 +187,14 @@ def test_frequencies_are_within_reach_of_their_minimax_risk(categories):
     found = solved(f"signal p in simplex({categories})\nobserve y ~ discrete(p) repeat 16\nestimate e: p")
     least = (1 - 1 / categories) ** 0.5 / (1 + 4)
     assert least <= found.risk <= least * (1.001 if categories == 3 else 1.22) and not found.notes
+
+
+@pytest.mark.parametrize("options", ["", "with weights = eye(40)"])
+def test_a_histogram_is_not_charged_for_every_category_at_once(options):
+    text = f"signal p in simplex(40)\nobserve y ~ discrete(p) repeat 1000\nestimate e: p {options}"
+    result = solved(text, "structured")
+    H = result.weights
+    for p in (np.eye(40)[0], np.full(40, 1 / 40)):
+        variance = np.trace(H @ (np.diag(p) - np.outer(p, p)) @ H.T) / 1000
+        assert np.sum((H @ p + result.offset - p) ** 2) + variance <= result.risk**2
+    assert result.risk <= 1.001 / np.sqrt(1000)

@@ -104,3 +104,33 @@ def test_denoising_a_nuclear_ball_is_exact():
     )
     found = solved(text)
     assert found.risk**2 == pytest.approx(3 / 4, rel=2e-4) and not found.notes
+
+
+@pytest.mark.parametrize(
+    ("allowed", "options", "squared"),
+    [
+        ("norm(range(1, 20001) * x) <= 1", "weights = diag(range(20000) < 3)", 3 + 1 / 16),
+        ("0 <= x <= 2", "weights = eye(20000) / 2, offset = 0.5", 20000 * (1 / 4 + 1 / 4)),
+        ("0 <= x <= 2", "weights = eye(20000) / 2", 20000 * (1 + 1 / 4)),
+    ],
+)
+def test_given_weights_separate_too(allowed, options, squared):
+    text = (
+        f"signal x in reals(20000)\nassume {allowed}\nobserve y ~ gaussian(x, sigma = 1)\nestimate e: x with {options}"
+    )
+    result = solved(text)
+    assert squared <= result.risk**2 <= squared * (1 + 2e-4)
+    assert result.risk / 3 < result.lower_bound < result.risk
+
+
+def test_bounds_on_a_large_image_may_be_written_either_way():
+    text = """
+    signal X in reals(64, 64)
+    assume {}
+    observe y ~ gaussian(convolve(X, [[0, 1, 0], [1, 8, 1], [0, 1, 0]] / 12, mode = "{}"), sigma = 0.05)
+    estimate e: X
+    """
+    risks = [solved(text.format(bounds, "wrap")).risk for bounds in ("0 <= X <= 1", "abs(X - 0.5) <= 0.5")]
+    assert risks[0] == pytest.approx(risks[1], rel=2e-4)
+    with pytest.raises(infsup.SolveError, match='mode = "wrap"'):
+        infsup.compile(text.format("0 <= X <= 1", "same")).solve(memory=1e8)

@@ -225,3 +225,16 @@ def test_without_any_bound_it_is_least_squares():
     found = solved(text, A=A)
     assert found.weights == pytest.approx(np.linalg.pinv(A.T))
     assert found.risk**2 == pytest.approx(np.trace(np.linalg.inv(A @ A.T)))
+
+
+@pytest.mark.parametrize(
+    ("budget", "squared"),
+    [("sum_squares(t) <= 1", 4 / 3), ("t^2 <= 1", 2), ("sum_squares(t + 1) <= 9", 4 / 3)],
+)
+def test_squares_may_describe_the_budget(budget, squared):
+    text = f"""
+    signal x in ellitope([outer(e, e) for e in eye(4)], T = {{t in reals(4): t >= 0 and {budget}}})
+    observe y ~ gaussian(x, sigma = 1)
+    estimate e: x
+    """
+    assert solved(text).risk ** 2 == pytest.approx(squared, rel=2e-4)

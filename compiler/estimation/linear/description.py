@@ -10,7 +10,7 @@ from infsup.compiler.sets.ellitope.region import Region
 from infsup.runtime.wording import rounded_up
 
 OUTER = "The risk is proved on a simpler set that holds the model's, so it may be larger than it need be."
-AT_WORST = "Each variance is taken at its largest, so the risk may be larger than it need be."
+AT_WORST = "The design takes each variance at its largest, so the risk may be larger than it need be."
 THROUGH_EUCLIDEAN = "The loss is bounded through the Euclidean error, so the risk may be larger than it need be."
 
 

@@ -22,6 +22,7 @@ class Known:
 
     place: slice
     noise: Array
+    varies: Affine | None = None  # bounds on the variances, where `noise` is only their largest values
 
     @cached_property
     def maps(self) -> tuple[Matrix, Matrix]:
@@ -102,7 +103,7 @@ class Features:
             if isinstance(scheme, Bernoulli):
                 nearest = np.clip(0.5, (-region.highest(-slopes, -variances.constant)).clip(0, 1), largest.clip(0, 1))
                 largest = nearest * (1 - nearest) * (1 + 1e-14)
-            known.append(Known(place, largest / repeats))
+            known.append(Known(place, largest / repeats, variances.flat().scaled(1 / repeats)))
             jumps[place] = (0 if isinstance(scheme, Gaussian) else 2 if isinstance(scheme, Discrete) else 1) / repeats
         return replace(self, known=tuple(known), varying=(), jumps=jumps if jumps.any() else None)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
-from infsup.compiler.estimation.linear import description, entrywise, general, separable, tails, white
+from infsup.compiler.estimation.linear import description, entrywise, general, separable, tails, together, white
 from infsup.compiler.estimation.linear.given import given_estimate
 from infsup.compiler.estimation.linear.noise import Features
 from infsup.compiler.estimation.linear.result import Design, Finisher, is_cut_short
@@ -13,6 +13,7 @@ from infsup.compiler.plan import Plan
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.ellitope.cover import Coverer
 from infsup.compiler.sets.ellitope.majorant import product_entries
+from infsup.compiler.sets.ellitope.outer import around_slabs
 from infsup.compiler.sets.ellitope.reading import Reading
 from infsup.compiler.sets.ellitope.region import Region
 from infsup.compiler.solve import Solve
@@ -26,6 +27,10 @@ from infsup.runtime.estimates import LinearEstimator
 
 _LARGEST_VIEW = 2500  # real coordinates; a larger set is not factorised until its plan is chosen
 _SMALL_POLYTOPE = 10
+_SEPARATE = (
+    "a problem that separates needs no matrices: observe and bound each entry on its own, "
+    'or use only `dft` and `convolve(..., mode = "wrap")`, also in place of `diff`'
+)
 
 
 def plans(problem: Problem, target: Estimate) -> list[Plan]:
@@ -36,7 +41,9 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
     space = Space(signal.variable for signal in problem.signals)
     is_large = space.size > _LARGEST_VIEW
     reading = Reading(parts[0], list(space.places)) if len(parts) == 1 and not features.varying else None
-    diagonal = separable.plans(finisher, reading, space, loss, is_large) if reading and target.weights is None else []
+    diagonal = separable.plans(finisher, reading, space, loss, is_large) if reading else []
+    if reading and is_large and not diagonal and (ball := around_slabs(reading)):
+        diagonal = separable.plans(finisher, Reading((*parts[0], ball), list(space.places)), space, loss, is_large)
 
     found = (
         [entrywise.plan(problem, target, features.is_subgaussian)] if loss == "linf" and not features.varying else []
@@ -65,7 +72,7 @@ def _postponed(finisher: Finisher, parts: list[Piece], reading: Reading | None, 
         return found
 
     structure = (f"the signals have {size:,} real coordinates, and the problem does not separate",)
-    return Plan("linear", structure, design, shape.conic_size(), direct=shape.cost())
+    return Plan("linear", structure, design, shape.conic_size(), direct=shape.cost(), advice=(_SEPARATE,))
 
 
 def _dense(finisher: Finisher, parts: list[Piece], reading: Reading | None, loss: str) -> list[Plan]:
@@ -151,6 +158,7 @@ def _white(finisher: Finisher, setting: Setting, loss: str) -> Plan:
         structure.append("each variance is taken at its largest")
     if loss == "l2" and not (given or finisher.target.confidence or finisher.notes):
         structure += description.near_optimality(setting)
+    design = partial(together.design, setting, attempt) if finisher.features.varying else attempt
     return Plan(
-        "linear", tuple(structure), partial(finisher.euclidean, attempt), shape.conic_size(), direct=shape.cost()
+        "linear", tuple(structure), partial(finisher.euclidean, design), shape.conic_size(), direct=shape.cost()
     )

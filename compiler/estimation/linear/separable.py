@@ -30,6 +30,8 @@ def plans(finisher: Finisher, reading: Reading, space: Space, loss: str, is_larg
     problem, features, wanted = finisher.problem, finisher.features, finisher.target.expression
     if not bases.may_separate(features, reading):
         return []
+    if finisher.target.weights is not None:
+        return _given(finisher, reading, space, loss) if is_large else []
     seen, factors = features.roughly_whitened, np.concatenate([known.noise for known in features.known]) ** -0.5
     diagonal = bases.in_frequencies(problem, reading, space, seen, wanted, may_drop=is_large)
     diagonal = diagonal or bases.in_coordinates(reading, space, seen, wanted, may_drop=is_large)
@@ -58,6 +60,43 @@ def plans(finisher: Finisher, reading: Reading, space: Space, loss: str, is_larg
         finisher = finisher.noting(THROUGH_EUCLIDEAN)
     shape, design = found.program.shape, partial(finisher.euclidean, found.design)
     return [Plan("linear", tuple(structure), design, shape.conic_size(), direct=shape.cost())]
+
+
+def _given(finisher: Finisher, reading: Reading, space: Space, loss: str) -> list[Plan]:
+    """The bias of the user's weights is an expression in the signals, to be estimated with nothing observed."""
+    target, features = finisher.target, finisher.features
+    weights, noise = sp.csr_array(target.weights), np.concatenate([known.noise for known in features.known])
+    offset = np.zeros(target.expression.rows) + (0.0 if target.offset is None else np.ravel(target.offset))
+    (B, b), (A, a) = ((sp.csr_array(space.matrix(e)), e.constant) for e in (target.expression, features.mean))
+    D, sizes = B - weights @ A, abs(B) + abs(weights) @ abs(A)
+    bias, blind = space.expression(D, b - weights @ a - offset), Affine.of(np.zeros(1))
+    diagonal = bases.in_coordinates(reading, space, blind, bias, may_drop=True)
+    if diagonal is None or (np.bincount(weights.indices).max(initial=0) > 1 and target.confidence):
+        return []
+    totals = np.asarray(diagonal.forms.sum(axis=0))
+    if ((totals == 0) & ~diagonal.is_fixed & (sizes.sum(axis=0) > 0)).any():
+        return []  # the dense route judges free directions
+    found, variances = Separable(diagonal, space, blind, np.ones(1), bias), weights.power(2) @ noise
+
+    def design(solve: Solve, _: float) -> Design:
+        alone, radius = found.design(solve), diagonal.limits.cost(np.ones(diagonal.limits.count)) ** 0.5
+        reach = np.abs(diagonal.centre) + np.divide(radius, totals**0.5, out=0 * totals, where=totals > 0)
+        terms = np.linalg.norm(sizes @ reach + np.abs(b) + abs(weights) @ np.abs(a) + np.abs(offset))
+        rounding = alone.found.rounding + EPSILON * (4 + np.diff(weights.indptr).max()) * float(terms)
+        worst = (alone.found.worst**0.5 + float(np.linalg.norm(alone.found.offset))) ** 2
+        proved = Certified(Explicit(weights), offset, worst, float(variances.sum()), rounding, 0.0, lambda: variances)
+        return Design(proved, alone.gap, np.nan, hints(solve))
+
+    def hints(solve: Solve) -> lower.Hints:
+        """The lower bound is that of the best weights, where they separate too."""
+        seen = features.roughly_whitened
+        whole = bases.in_coordinates(reading, space, seen, target.expression, may_drop=False)
+        best = whole and Separable(whole, space, seen, noise**-0.5, target.expression)
+        return best.design(solve).hints if best and not best.unseen.size else lower.Hints()
+
+    finisher = finisher.noting(*[OUTER] * (not diagonal.is_tight), *[THROUGH_EUCLIDEAN] * (loss != "l2"))
+    shape, structure = found.program.shape, ("the weights are given, and their bias separates by coordinate",)
+    return [Plan("linear", structure, partial(finisher.euclidean, design), shape.conic_size(), direct=shape.cost())]
 
 
 @dataclass(frozen=True, eq=False)

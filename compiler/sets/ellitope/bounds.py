@@ -62,7 +62,7 @@ def bounds_of(reading: Reading) -> Bounds | None:
                 is_slab[budget.groups[budget.groups >= 0]] = False
         is_slab[[thin.group for thin in reading.thin]] = False
         slabs = rows.take(is_slab[groups])
-        merged = _merged(Rows.joined(reading.linear, slabs.plus(-1.0), slabs.times(-np.ones(len(slabs))).plus(-1.0)))
+        merged = merge(Rows.joined(reading.linear, slabs.plus(-1.0), slabs.times(-np.ones(len(slabs))).plus(-1.0)))
         if merged is None:
             return None
         slabs, fixed, cuts = merged
@@ -89,7 +89,7 @@ def bounds_of(reading: Reading) -> Bounds | None:
     )
 
 
-def _merged(rows: Rows) -> tuple[Rows, Rows, Rows] | None:
+def merge(rows: Rows) -> tuple[Rows, Rows, Rows] | None:
     """`rows <= 0` as slabs between -1 and 1, equalities, and one-sided cuts that are at least zero."""
     counts = rows.counts
     if (rows.constant[counts == 0] > 0).any():

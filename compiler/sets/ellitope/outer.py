@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.protocol import Status
 from infsup.compiler.sets.conic import ConicSet
+from infsup.compiler.sets.ellitope.bounds import merge
 from infsup.compiler.sets.ellitope.reading import Reading
 from infsup.compiler.sets.ellitope.rows import Rows
 from infsup.compiler.sets.ellitope.view import Layout
@@ -15,7 +16,7 @@ from infsup.compiler.solve import precise
 from infsup.model.affine import Affine, Space
 from infsup.model.atoms import Norm
 from infsup.model.formulas import Constraint, Inequality, Semidefinite
-from infsup.model.operators import Array, Explicit, Matrix
+from infsup.model.operators import Array, Matrix
 
 _WORTHWHILE_SECONDS = 3.0  # past this, only the solves that decide whether the set is bounded are made
 
@@ -42,9 +43,17 @@ def around_simplex(space: Space, vertices: Array, shares: Rows, lines: Array) ->
     """Barycentric coordinates have length at most 1, and each variable lies between its values at the vertices."""
     low, high = vertices.min(axis=1), vertices.max(axis=1)
     is_moving = ~lines.any(axis=1) & (high - low > 1e-9 * np.maximum(np.abs(low), np.abs(high)))
-    coordinates = _expression(space, sp.eye_array(space.size, format="csr")[is_moving], np.zeros(is_moving.sum()))
-    ball = _ball(_expression(space, shares.sparse(), shares.constant), 1 + 1e-8)
+    coordinates = space.expression(sp.eye_array(space.size, format="csr")[is_moving], np.zeros(is_moving.sum()))
+    ball = _ball(space.expression(shares.sparse(), shares.constant), 1 + 1e-8)
     return [ball, *_below(coordinates, high[is_moving]), *_below(-coordinates, -low[is_moving])]
+
+
+def around_slabs(reading: Reading) -> Constraint | None:
+    """One ball around the linear constraints that come in opposite pairs, as in `0 <= x <= 1`."""
+    merged = merge(reading.linear)
+    if merged is None or not len(slabs := merged[0]):
+        return None
+    return _ball(reading.space.expression(slabs.sparse(), slabs.constant), len(slabs) ** 0.5 * (1 + 1e-8))
 
 
 def implied(reading: Reading, layout: Layout, cuts: Rows, conic: ConicSet) -> list[Constraint]:
@@ -71,7 +80,7 @@ def implied(reading: Reading, layout: Layout, cuts: Rows, conic: ConicSet) -> li
         _are_cheap(conic, 2 * reading.space.size) or (has_lines and (reading.has_unread or reading.others))
     ):
         directions = _across_rays(reading.space, conic) if has_lines else sp.eye_array(reading.space.size, format="csr")
-        values = _expression(reading.space, directions, np.zeros(directions.shape[0]))
+        values = reading.space.expression(directions, np.zeros(directions.shape[0]))
         found += _below(values, _supports(conic, values)) + _below(-values, _supports(conic, -values))
     return found
 
@@ -88,7 +97,7 @@ def _diagonal(side: int, length: int) -> Array:
 
 def _opposite(space: Space, layout: Layout, cuts: Rows, conic: ConicSet) -> list[Constraint]:
     """Each cut's other side. Slacks are nonnegative, so their length is at most their largest sum."""
-    slacks, rows = _expression(space, cuts.sparse(), cuts.constant), layout.on_body(cuts)
+    slacks, rows = space.expression(cuts.sparse(), cuts.constant), layout.on_body(cuts)
     widths = (rows[:, -1] + layout.body.swing(rows[:, :-1], layout.offsets)) * (1 + 1e-8 + layout.miss)
     solved = np.flatnonzero(layout.on_lines(cuts).any(axis=1) | _are_cheap(conic, len(cuts)))
     widths[solved] = _supports(conic, slacks.take(solved))
@@ -134,11 +143,6 @@ def _supports(conic: ConicSet, expression: Affine) -> Array:
         bounds[row] = Image(conic, image.matrix[[row]] / scale, image.origin[[row]] / scale).certify(np.ones(1)).value
         bounds[row] *= scale
     return bounds
-
-
-def _expression(space: Space, matrix: Matrix, constant: Array) -> Affine:
-    terms = {variable: Explicit(matrix[:, place]) for variable, place in space.places.items()}
-    return Affine(constant.shape, terms, constant)
 
 
 def _below(expression: Affine, bounds: Array) -> list[Constraint]:
