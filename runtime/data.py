@@ -202,6 +202,8 @@ def _arrange(
     notes = ["with `repeat`, give one row a repeat"] if leading else []
     if leading and channel.values in (Values.CATEGORIES, Values.BINARY):
         notes.append("for tallies, write `counts(...)`")
+    if not leading and values.ndim == 2 and len(values) == math.prod(shape):
+        notes.append(f"""to take one column of a file, write `--data '{channel.name}=load("FILE").COLUMN'`""")
     found = " x ".join(map(str, values.shape))
     raise ModelError(f"the data for `{channel.name}` are {_size(found)}, but should be {_size(wanted)}", None, *notes)
 

@@ -56,6 +56,12 @@ def as_data(value: Any) -> Array | Counts:
     value = read_file(value) if isinstance(value, Path) else as_param(value)
     if isinstance(value, Counts):
         return value
+    if isinstance(value, str):
+        raise ModelError("these data are text", None, "to read a file, pass a `pathlib.Path`")
+    if np.ma.is_masked(value):
+        value = np.where(value.mask, np.nan, value.data)  # what lies under a mask is no observation
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
     try:
         return dense(value.matrix() if isinstance(value, Table) else value)
     except ValueError:

@@ -100,3 +100,13 @@ def test_later_changes_to_a_param_change_no_model():
 def test_a_memory_cap_is_kept():
     with pytest.raises(infsup.SolveError, match="would need about"):
         infsup.compile(TEXT, A=DOUBLE).solve(memory=10)
+
+
+def test_masked_data_are_missing_and_not_what_lies_under_the_mask():
+    model = infsup.compile("signal x in reals(2)\nobserve y ~ gaussian(x, sigma = 1)\nestimate e: x")
+    result = model.solve()["e"]
+    with pytest.raises(infsup.ModelError, match="row 2"):
+        result.apply(y=np.ma.array([1, 999], mask=[False, True]))
+    with pytest.raises(infsup.ModelError, match="Path"):
+        result.apply(y="y.csv")
+    assert result.apply(y=np.array([1, 2], object)).value == pytest.approx([1, 2])

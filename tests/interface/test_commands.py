@@ -50,6 +50,8 @@ def test_data_may_be_an_expression(command):
         (["run", "m.inf", "--data", "z=y.csv"], "there is no observation `z`"),
         (["run", "m.inf", "--data", "y=z.csv"], "there is no file z.csv"),
         (["run", "m.inf", "--data", "y=[1, 2]"], "are 2 entries, but should be 3 entries"),
+        (["run", "m.inf", "--data", "y=ones(3, 2)"], "one column of a file"),
+        (["sweep", "m.inf", "--over", "sigma=1,2"], "a list needs brackets"),
         (["run", "m.inf", "--data", "y=1"], "should be 3 entries"),
         (["run", "m.inf", "--gap", "0"], "`gap` must be a positive number"),
         (["run", "m.inf", "--save", "m.inf"], "also read or written"),
