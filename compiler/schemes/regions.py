@@ -187,7 +187,7 @@ class Window:
 def _rescaled(matrix: sp.csr_array, rows: Array | None = None, columns: Array | None = None) -> sp.csr_array:
     data = matrix.data if rows is None else matrix.data * np.repeat(rows, np.diff(matrix.indptr))
     data = data if columns is None else data * columns[matrix.indices]
-    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape, copy=True)
 
 
 def _largest(matrix: sp.csr_array, axis: int) -> Array:

@@ -25,7 +25,7 @@ class LeastNorm:
             # As in a box, the rows or the columns are orthogonal.
             shares = np.bincount(M.indices, M.data != 0, rows)[M.indices].clip(1)
             entries = M.data * np.repeat(self._scales, np.diff(M.indptr)) / shares
-            self._inverse = sp.csc_array((entries, M.indices, M.indptr), shape=M.shape)
+            self._inverse = sp.csc_array((entries, M.indices, M.indptr), shape=M.shape, copy=True)
             return
         if rows * columns * min(rows, columns) <= max(_DENSE_WORK, 30 * M.nnz * min(rows, columns)):
             require(48 * rows * columns, f"factorising a {rows:,} x {columns:,} matrix")

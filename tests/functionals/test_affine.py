@@ -51,6 +51,21 @@ def test_bell_state(backend):
     assert result.interval == pytest.approx(result.value + np.array([-1, 1]) * result.risk)
 
 
+def test_three_qubit_cluster_state():
+    """These chances have a sparse matrix with unsorted indices, which a design must leave as it is."""
+    eigenvectors = {"X": np.array([[1, 1], [1, -1]]) / 2**0.5, "Y": np.array([[1, 1], [1j, -1j]]) / 2**0.5}
+    settings = ("IZX", "XIX", "XZI", "YXY", "YYZ", "ZXZ", "ZYY")
+    bases = np.array([reduce(np.kron, [eigenvectors.get(c, np.eye(2)) for c in name]) for name in settings])
+    state = np.array([(-1) ** (a * b + b * c) for a, b, c in itertools.product((0, 1), repeat=3)]) / 8**0.5
+    chances = "stack([re(diag(conj(bases[k]).T @ x @ bases[k])) for k in range(7)])"
+    text = model("density(8)", f"discrete({chances}) repeat 100", "re(state @ x @ state)")
+    result = solved("param bases\nparam state\n" + text, bases=bases, state=state)
+    # The seven parities alone, as fair coins, give this radius.
+    assert result.risk <= 7 / 8 * np.sqrt(1 - np.exp(-2 * LEVEL / 700))
+    pure = np.abs(state @ bases.conj()) ** 2
+    assert result.weights @ pure.ravel() + result.offset == pytest.approx(1, abs=result.risk)
+
+
 def test_two_qubits_in_complex_bases():
     eigenvectors = {"X": [[1, 1], [1, -1]], "Y": [[1, 1], [1j, -1j]], "Z": [[2**0.5, 0], [0, 2**0.5]]}
     bases = np.array([reduce(np.kron, [np.array(eigenvectors[c]) for c in name]) / 2 for name in ("XY", "YX", "ZZ")])
