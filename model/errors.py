@@ -6,10 +6,11 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Source:
-    """The text of a model, and the name to show for it."""
+    """The text of a model, the name to show for it, and in words the params that it was given."""
 
     name: str
     text: str = field(repr=False)
+    given: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

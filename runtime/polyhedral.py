@@ -16,7 +16,6 @@ from infsup.model.errors import ModelError, SolveError
 from infsup.model.operators import Array, Matrix
 from infsup.runtime.data import Sample
 from infsup.runtime.estimates import Estimator
-from infsup.runtime.wording import percent
 
 _FEASIBLE = 1e-7  # the violation allowed in a recovered point, where the set is at unit scale
 _SOLVES = 5
@@ -87,15 +86,7 @@ class PolyhedralEstimator(Estimator):
 
     def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
         misfits, coordinates = self._recovered(self.averaged(samples))
-        fields = self.fields(coordinates) | {"misfit": misfits, "consistent": misfits <= self.threshold}
-        if not fields["consistent"].all():
-            assert self.confidence
-            warning = (
-                "The data contradict the model: no allowed signal fits them, which happens by chance at most "
-                f"{percent(round(1 - self.confidence, 12))} of the time. The radius does not hold for this value."
-            )
-            fields["warning"] = [None if is_fine else warning for is_fine in fields["consistent"]]
-        return fields
+        return self.fields(coordinates) | {"misfit": misfits, "fits_model": misfits <= self.threshold}
 
     def _recovered(self, means: Array) -> tuple[Array, Array]:
         misfits, targets = np.empty(len(means)), np.empty((len(means), self.constant.size))

@@ -37,7 +37,7 @@ _LARGEST_EXPANSION = 100  # entries are written uncompressed, so far more than t
 def save(path: Path, source: Source, designs: Sequence[Designed]) -> None:
     arrays: dict[int, tuple[str, Array]] = {}
     targets = [_encode(design, arrays) for design in designs]
-    model = {"name": Path(source.name).name, "text": source.text}
+    model = {"name": Path(source.name).name, "text": source.text, "given": source.given}
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "model": model, "targets": targets}).encode()
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
@@ -84,7 +84,8 @@ def _read(path: Path, archive: zipfile.ZipFile) -> tuple[Source, list[Designed]]
     designs = [_decode(target, arrays) for target in manifest["targets"]]
     if not all(map(_has_sound_names, designs)):
         raise ValueError("a target is not a designed procedure")
-    return Source(str(manifest["model"]["name"]), str(manifest["model"]["text"])), designs
+    model = manifest["model"]
+    return Source(str(model["name"]), str(model["text"]), tuple(map(str, model["given"]))), designs
 
 
 def _digest(manifest: bytes, arrays: Iterable[Array]) -> str:

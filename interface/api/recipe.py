@@ -1,5 +1,6 @@
 """From a model's text, params and files to a checked problem."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,8 +28,13 @@ class Recipe:
         from infsup.dsl import check
 
         params = {name: as_param(value) for name, value in self.params.items()}
-        problem = check(self.source, params, self.read if self.folder else None, self.seed, overridden=self.data)
+        problem = check(self.described(), params, self.read if self.folder else None, self.seed, overridden=self.data)
         return with_data(problem, self.data)
+
+    def described(self) -> Source:
+        """The source with its params, so that a report or a saved solution says what it was designed for."""
+        given = [f"{name}={in_words(value)}" for name, value in self.params.items()]
+        return replace(self.source, given=(*given, *([f"seed={self.seed}"] if self.seed else [])))
 
     def constants(self, expressions: Mapping[str, Source]) -> dict[str, Any]:
         """The values of expressions that may use the model's own names. Their files are found from where we run."""
@@ -50,6 +56,14 @@ class Recipe:
         if key not in self.loaded:
             self.loaded[key] = read_file(self.folder / path, **options)
         return self.loaded[key]
+
+
+def in_words(value: Any) -> str:
+    if isinstance(value, Source):
+        return value.text
+    if shape := getattr(value, "shape", None):
+        return f"({' x '.join(map(str, shape))} entries)"
+    return "(a table)" if isinstance(value, Mapping) else reprlib.repr(getattr(value, "item", lambda: value)())
 
 
 def read_source(path: Path) -> Source:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -76,10 +75,7 @@ class Result:
         """The result fields as strict JSON values."""
         with self._guarded():
             fields = {name: plain(getattr(self, name)) for name in self.field_names()}
-            fields |= {"notes": list(self.procedure.notes)} if self.procedure.notes else {}
-            if self.origin:  # a file can put any record where a number belongs
-                json.dumps([value for name, value in fields.items() if name not in self.applied], allow_nan=False)
-        return fields
+            return fields | ({"notes": plain(self.procedure.notes)} if self.procedure.notes else {})
 
     def apply(self, /, **data: Any) -> Result:
         """The result on these data, given by observation name. Each may have a leading batch axis."""
@@ -134,4 +130,6 @@ def plain(value: Any) -> Any:
         return {str(name): plain(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
         return [plain(entry) for entry in value]
+    if not isinstance(value, str | int | float | None):
+        raise TypeError(f"a {type(value).__name__} is no result field")
     return None if isinstance(value, float) and not math.isfinite(value) else value

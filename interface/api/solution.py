@@ -48,7 +48,7 @@ class Solution(Mapping[str, Result]):
         return plot_solution(self)
 
     def report(self, path: str | PathLike[str], *, given: Iterable[str] = ()) -> None:
-        """Write one self-contained HTML page. The texts in `given`, such as `"sigma=0.1"`, stand above the model."""
+        """Write one self-contained HTML page. The texts in `given` stand above the model, beside its params."""
         from infsup.pictures.pages import write_solution
 
         write_solution(self, Path(path), given)

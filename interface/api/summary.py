@@ -10,7 +10,7 @@ from infsup.api.result import Result
 from infsup.runtime.wording import rounded_down, rounded_up
 
 _WIDTH = 100
-_SAID_ELSEWHERE = ("kind", "method", "backend", "seconds", "measure", "confidence", "lower_bound_method")
+_SAID_ELSEWHERE = ("kind", "method", "backend", "seconds", "measure", "confidence", "lower_bound_method", "fits_model")
 _UPPER_BOUNDS = ("risk", "detector_risk", "bias", "magnitude")
 _SHOWN_ENTRIES = 8
 _SHOWN_MEMBERS = 12
@@ -19,7 +19,7 @@ _SHOWN_MEMBERS = 12
 def summary(result: Result) -> str:
     rows = shown_fields(result)
     width = max((len(label) for label, _ in rows), default=0)
-    sentences = [result.procedure.guarantee(), *(f"Note: {note}" for note in result.procedure.notes)]
+    sentences = [result.procedure.guarantee(), *(f"Note: {note}" for note in cautions(result))]
     return "\n".join(
         [
             f"{result.kind} {result.name}  ({result.method}, {result.backend}, {result.seconds:.2g} s)",
@@ -27,6 +27,19 @@ def summary(result: Result) -> str:
             *(f"    {label:<{width}}  {text}" for label, text in rows),
         ]
     )
+
+
+def cautions(result: Result) -> list[str]:
+    return cautions_in({"notes": result.procedure.notes, **result.applied})
+
+
+def cautions_in(fields: Mapping[str, Any]) -> list[str]:
+    """What a reader must see beside a result."""
+    notes = list(fields.get("notes", ()))
+    if not np.all(fits := fields.get("fits_model", True)):
+        where = f" in {np.size(fits) - np.sum(fits):,} of {np.size(fits):,} data sets" if np.ndim(fits) else ""
+        notes.append(f"The data contradict the model{where}: they rule out every signal that it allows.")
+    return notes
 
 
 def shown_fields(result: Result) -> list[tuple[str, str]]:
@@ -55,10 +68,11 @@ def shown(name: str, value: Any) -> str:
         if name in _UPPER_BOUNDS or name == "lower_bound":
             return rounded_down(value) if name == "lower_bound" else rounded_up(value)
         return f"{value:.2g}" if name in ("solver_gap", "leak") else f"{value:.6g}"
-    if name == "interval" and np.shape(value) == (2,):
-        low, high = value
+    if name == "interval" and np.shape(value) == (2,) and np.isrealobj(value):
+        low, high = map(float, value)
         # Enough digits to show the width of an interval far from zero.
-        digits = 5 + int(np.clip(np.log10(max(abs(low), abs(high), 1e-300) / max(high - low, 1e-300)), 0, 11))
+        size = max(abs(low), abs(high))
+        digits = 5 + sum(high - low <= size / 10**power for power in range(1, 12))
         return f"[{rounded_down(low, digits)}, {rounded_up(high, digits)}]"
     if isinstance(value, np.ndarray) and value.ndim == 0:
         return shown(name, value.item())

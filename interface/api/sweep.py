@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from infsup.api.recipe import Recipe
+from infsup.api.recipe import Recipe, in_words
 from infsup.api.result import plain
 from infsup.api.solving import attempt
 from infsup.api.tables import Rows
@@ -31,17 +31,18 @@ def sweep(
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     with suppress(InfsupError):  # read the files here, since the workers may be on other machines
         replace(recipe, params={**recipe.params, **points[0]}).problem()
+    fixed = {name: value for name, value in recipe.params.items() if name not in axes}
     rows, errors = [], []
     outcomes = workers.outcomes(partial(_solve_point, recipe, request.detached(), targets), points)
     for point, outcome in zip(points, outcomes, strict=True):
         row, error = (_failed(outcome), outcome) if isinstance(outcome, WorkerLost) else outcome
-        rows.append({"params": plain(point), **row})
+        rows.append({"params": {name: _label(value) for name, value in point.items()}, **row})
         errors += [error] if error else []
         if request.settings.progress:
             request.settings.progress(Progress("sweep", len(rows), count))
     if all("error" in row for row in rows) and len({row["error"] for row in rows}) == 1:
         raise errors[0]
-    return Rows(recipe.source, rows, errors)
+    return Rows(replace(recipe, params=fixed).described(), rows, errors)
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -49,6 +50,13 @@ def _values(name: str, values: Any) -> list[Any]:
     if not is_listed or len(values) == 0:
         raise ModelError(f"`{name}` needs a list of values to sweep over, such as `[1, 2, 5]` or `linspace(0, 1, 11)`")
     return [value.item() if isinstance(value, np.generic) else value for value in values[: SWEEP_POINTS + 1]]
+
+
+def _label(value: Any) -> Any:
+    try:
+        return plain(value)
+    except TypeError:  # a sparse matrix or a data frame
+        return in_words(value)
 
 
 def _solve_point(

@@ -40,7 +40,7 @@ class Rows:
         return plot_rows(self, targets, over)
 
     def report(self, path: str | PathLike[str], *, given: Iterable[str] = ()) -> None:
-        """Write one self-contained HTML page. The texts in `given`, such as `"sigma=0.1"`, stand above the model."""
+        """Write one self-contained HTML page. The texts in `given` stand above the model, beside its params."""
         from infsup.pictures.pages import write_rows
 
         write_rows(self, Path(path), given)

@@ -128,12 +128,12 @@ def _finish(solution: Solution, estimates: list[tuple[str, Path]], report: Path 
 
 
 def _write_report(found: Solution | Rows, path: Path | None) -> None:
-    """The page lists the options that change what the model's text says."""
+    """The page lists the options that the source does not record."""
     if path:
         given = click.get_current_context().params
-        flags = {"params": "--set", "data": "--data", "truth": "--truth"}
+        flags = {"data": "--data", "truth": "--truth"}
         texts = [f"{flag} {text}" for name, flag in flags.items() for text in given.get(name, ())]
-        found.report(path, given=texts + ([f"--seed {given['seed']}"] if given.get("seed") else []))
+        found.report(path, given=texts)
 
 
 @main.command()

@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
+from infsup.backends.shared import NO_WARNINGS, Shared
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a3d9a")
 MAIN, CONTRAST = COLOURS[:2]
@@ -20,6 +21,7 @@ GREY, FAINT = "#77808a", "#c5cbd2"
 _WIDTHS, _HEIGHT = {1: 7.0, 2: 5.0, 3: 3.5}, 2.7  # inches of a panel; the width by the number of columns
 _DPI = 100
 _TITLE = 46  # characters
+_SVG_SETTINGS = Shared(lambda: rc_context({"svg.fonttype": "none", "svg.hashsalt": "infsup", "svg.image_inline": True}))
 
 
 class Panel(NamedTuple):
@@ -42,13 +44,13 @@ class Picture(Figure):
 
     def svg(self) -> bytes:
         """Text is left as text, which is smaller and lets the browser supply any alphabet."""
-        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "infsup", "svg.image_inline": True}):
+        with _SVG_SETTINGS:
             return self._saved("svg", _DPI, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
 
     def _saved(self, kind: str, dpi: int, **options: Any) -> bytes:
         file = io.BytesIO()
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")  # missing glyphs and tight layouts, which a user can do nothing about
+        # A user can do nothing about missing glyphs and tight layouts.
+        with NO_WARNINGS, np.errstate(all="ignore"):
             self.savefig(file, format=kind, dpi=dpi, **options)
         return file.getvalue()
 

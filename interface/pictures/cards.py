@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from infsup.api.result import Result
 from infsup.api.solution import Solution
-from infsup.api.summary import shown, shown_fields
+from infsup.api.summary import cautions, shown, shown_fields
 from infsup.api.tables import Rows
 from infsup.pictures.bounds import Bounds, bounds
 from infsup.pictures.listings import listing
@@ -50,7 +49,7 @@ def card(result: Result, plots: Content = None, anchor: str = "") -> Html:
     how = f"{result.method} · {result.backend} · {result.seconds:.2g} s"
     found = bounds(result)
     listed = listing(result)
-    said = ["warning", *((found.field, "lower_bound") if found else ()), *(listed.fields if listed else ())]
+    said = [*((found.field, "lower_bound") if found else ()), *(listed.fields if listed else ())]
     fields = [tag("div", tag("dt", name), tag("dd", text)) for name, text in _fields(result, said)]
     more = fields[_OPEN_FIELDS:]
     return tag(
@@ -80,23 +79,6 @@ def _fields(result: Result, said: Sequence[str]) -> list[tuple[str, str]]:
 
 def heading(kind: str, name: str, aside: str) -> Html:
     return tag("h2", tag("span.kind", kind), " ", name, " ", tag("small", aside))
-
-
-def cautions(result: Result) -> list[str]:
-    return cautions_in({"notes": result.procedure.notes, **result.applied})
-
-
-def cautions_in(fields: Mapping[str, Any]) -> list[str]:
-    """What a reader must see beside a result, such as that the data contradict the model."""
-    notes, warned = list(fields.get("notes", ())), fields.get("warning") or ()
-    if isinstance(warned, str):
-        notes.append(warned)
-    elif raised := [warning for warning in warned if warning]:
-        notes.append(f"In {len(raised):,} of {len(warned):,} data sets: {raised[0]}")
-    if not np.all(fits := fields.get("fits_model", True)):
-        where = f" in {np.sum(~fits):,} of {np.size(fits):,} data sets" if np.ndim(fits) else ""
-        notes.append(f"The data rule out every signal that the model allows{where}.")
-    return notes
 
 
 def _gauge(found: Bounds, source: str | None) -> Html:

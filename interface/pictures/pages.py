@@ -11,6 +11,7 @@ from pygments.formatters import HtmlFormatter
 
 from infsup.api.result import Result
 from infsup.api.solution import Solution
+from infsup.api.summary import cautions, cautions_in
 from infsup.api.tables import Rows
 from infsup.editors.lexer import InfsupLexer
 from infsup.model.errors import Source
@@ -53,7 +54,7 @@ def write_rows(rows: Rows, path: Path, given: Iterable[str]) -> None:
     panels = list(islice(row_pictures.panels(rows), _PLOTS))
     meaning = "A `risk` is a proved upper bound for the procedure returned. A `lower bound` holds for every procedure."
     has_risk = any("risk" in fields for _, fields in rows.records())
-    noted = dict.fromkeys(note for _, fields in rows.records() for note in cards.cautions_in(fields))
+    noted = dict.fromkeys(note for _, fields in rows.records() for note in cautions_in(fields))
     body = [
         tag(
             "section.card",
@@ -78,7 +79,7 @@ def _family_card(members: Sequence[Result], plots: Content, anchor: str) -> Html
     worst = max(members, key=lambda member: member.risk)
     noted: dict[str, list[str]] = {}
     for member in members:
-        for note in cards.cautions(member):
+        for note in cautions(member):
             noted.setdefault(note, []).append(member.name)
     return tag(
         "section.card",
@@ -133,6 +134,8 @@ def _write(path: Path, source: Source, subject: str, body: Content, given: Itera
     purpose = tag("p", first_line.strip("# ")[:_MODEL_COLUMNS]) if first_line.startswith("#") else None
     header = tag("header", tag("span.kind", subject), tag("h1", name), purpose)
     footer = tag("footer.aside", f"Made by infsup {version('infsup')}. Bounds are rounded so that they stay true.")
-    page = tag("html", head, tag("body.infsup", header, body, _model(source, list(given)), footer), lang="en")
+    page = tag(
+        "html", head, tag("body.infsup", header, body, _model(source, [*source.given, *given]), footer), lang="en"
+    )
     with replacing(path) as file:
         file.write(joined([Html("<!doctype html>\n"), page]).encode(errors="replace"))

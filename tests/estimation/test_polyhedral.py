@@ -73,7 +73,7 @@ def test_coverage(written, truth):
     applied = result.apply(y=A @ truth + noise * rng.standard_normal((150, 5)))
     errors = np.linalg.norm(applied.value - truth, axis=1)
     assert np.mean(errors <= result.risk) >= 0.95
-    assert applied.consistent.mean() >= 0.92
+    assert applied.fits_model.mean() >= 0.92
     assert errors.max() > result.risk / 10
     assert (applied.value - truth) @ A[4] == pytest.approx(0, abs=1e-4)
 
@@ -83,8 +83,8 @@ def test_data_that_contradict_the_model(tmp_path):
     solution.save(tmp_path / "saved.npz")
     result = infsup.restore(tmp_path / "saved.npz")["e"]
     fine, wrong = result.apply(y=[0.9, 0, 0]), result.apply(y=[3, 0, 0])
-    assert fine.consistent and "warning" not in fine.to_dict()
-    assert not wrong.consistent and "contradict" in repr(wrong)
+    assert fine.fits_model and "contradict" not in repr(fine)
+    assert not wrong.fits_model and "contradict" in repr(wrong)
     assert wrong.misfit == pytest.approx(20, rel=1e-5)
     assert wrong.value == pytest.approx([1, 0, 0], abs=1e-5)
     with pytest.raises(infsup.ModelError, match="contradict"):

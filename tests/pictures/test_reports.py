@@ -178,7 +178,7 @@ class TestCommands:
         return Page(Path("out.html").read_text(encoding="utf-8"))
 
     def test_run_and_apply(self):
-        assert "--set sigma=4" in self.page("run mean.inf --set sigma=4 --save mean.npz --json").text
+        assert "sigma=4" in self.page("run mean.inf --set sigma=4 --save mean.npz --json").text
         page = self.page("apply mean.npz --data y=[9,9,11,11]")
         assert "[6.08, 13.92]" in page.text
         assert "Estimate and 95% interval" in page.plots
