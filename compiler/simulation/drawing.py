@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from infsup.backends.builder import ProgramBuilder
+from infsup.compiler.memory import require
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Image
 from infsup.compiler.simulation.truth import fixed
@@ -18,6 +19,8 @@ from infsup.model.problem import Problem
 from infsup.model.sampling import Categories, Law, law
 from infsup.model.schemes import Bounded, Observation
 from infsup.runtime.data import Channel, Sample, Values
+
+_BYTES_A_NUMBER = 48  # drawn, and then put through a procedure
 
 
 def laws(problem: Problem, point: Point, *hypotheses: Formula) -> dict[str, Law]:
@@ -45,6 +48,7 @@ class Source:
         return sum(channel.features * max(1, self.steps * int(np.max(channel.repeats))) for channel in self.channels)
 
     def samples(self, trials: int, rng: np.random.Generator) -> dict[str, Sample]:
+        require(_BYTES_A_NUMBER * trials * self.numbers, f"a trial that draws {self.numbers:,} numbers")
         return {channel.name: self._sample(channel, trials, rng) for channel in self.channels}
 
     def _sample(self, channel: Channel, trials: int, rng: np.random.Generator) -> Sample:

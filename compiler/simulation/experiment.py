@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from infsup.compiler.memory import require
 from infsup.compiler.simulation.drawing import Source
 from infsup.compiler.solve import Solve
-from infsup.model.errors import SolveError
-from infsup.model.limits import ARRAY_ENTRIES
 from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import Target
@@ -21,6 +20,7 @@ Fields = dict[str, Any]
 Judge = Callable[[dict[str, Sample]], Array]
 Batch = tuple[int, np.random.Generator]
 _BATCH_NUMBERS = 2_000_000
+_BYTES_A_TRIAL = 48  # its verdicts, joined and then sorted
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,7 @@ class Experiment:
 
     def run(self, case: int, source: Source, judge: Judge) -> Array:
         """The judge's verdicts, one row a trial."""
-        if source.numbers > ARRAY_ENTRIES:
-            raise SolveError(f"one trial would draw {source.numbers:,} numbers, and the limit is {ARRAY_ENTRIES:,}")
+        require(_BYTES_A_TRIAL * self.trials, f"{self.trials:,} trials")
         batches = self.batches(case, _BATCH_NUMBERS // max(source.numbers, 1))
         return np.concatenate(self.solve.each("trials", partial(_judged, source, judge), batches))
 

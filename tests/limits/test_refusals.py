@@ -50,6 +50,8 @@ TOO_LARGE = {
     "transform": "signal x in complex(256, 256); assume norm(x, 1) <= 1; observe y ~ gaussian(dft(x), sigma = 1); "
     "estimate e: re(x[0, 0])",
     "counts": "signal x in ball(5000000); observe y ~ poisson(x + 1); estimate e: x[0] with confidence = 0.9",
+    "tall": "signal x in ball(900); observe y ~ gaussian(concat([x for k in range(400)]), sigma = 1); "
+    "estimate e: cumsum(x)",
     "psd": f"{MATRIX}; estimate e: x[0, 1]",
     "kernel": "signal w in reals(); observe y ~ gaussian_process(range(50000), length = w, variance = 1, noise = 1); "
     "data y = ones(50000); fit f: likelihood",
@@ -107,6 +109,11 @@ def test_sweeps_and_trials_have_limits(capped):
     assert status == 2 and "100,000 points" in output
     status, output = capped(model, "simulate", "--trials", "1000000000")
     assert status == 2 and "100,000,000" in output
+
+
+def test_a_trial_too_large_to_draw_is_refused(capped):
+    status, output = capped(f"{SMALL} repeat 1e12; fit f: likelihood", "simulate", "--truth", "x=[0, 0]")
+    assert status == 1 and "would need about" in output, output
 
 
 def test_named_arrays_share_one_limit(monkeypatch):

@@ -10,6 +10,7 @@ from infsup.backends.ellitope.design import bayes_risk
 from infsup.compiler.estimation.linear.elimination import Reduced, Seen, Unseen
 from infsup.compiler.estimation.linear.noise import Features
 from infsup.compiler.estimation.linear.variances import Varying, varying
+from infsup.compiler.memory import require
 from infsup.compiler.sets.allowed import describe_direction, unidentified
 from infsup.compiler.sets.ellitope.region import Region
 from infsup.model.affine import Space
@@ -17,6 +18,8 @@ from infsup.model.errors import InfsupError, ModelError, SolveError
 from infsup.model.operators import Array, Matrix, dense, selection
 from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
+
+_BYTES_AN_ENTRY = 48  # whitened, placed on the region and reduced
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,7 @@ class Setting:
 
     @cached_property
     def B(self) -> Array:
+        self._require_room(self.target.expression.rows)
         return dense(self.space.matrix(self.target.expression))
 
     @cached_property
@@ -65,6 +69,7 @@ class Setting:
     @cached_property
     def reduced(self) -> Reduced:
         region, size = self.region, self.space.size
+        self._require_room(self.features.mean.rows)
         if self._standardisers is None:
             noisy, exact = self.features.known[0].whitened(self.A), np.zeros((0, size))
         else:
@@ -96,6 +101,10 @@ class Setting:
         else:
             weights = noisy @ self._standardisers[0] + exact @ self._standardisers[1]
         return weights, self.at_origin[1] - weights @ self.at_origin[0] + shift
+
+    def _require_room(self, rows: int) -> None:
+        columns = max(self.space.size, self.region.ones.size)
+        require(_BYTES_AN_ENTRY * rows * columns, f"a design with dense {rows:,} x {columns:,} matrices")
 
     def _infinite_risk(self, direction: Array) -> InfsupError:
         point, span = self.space.point(direction), self.target.span
