@@ -11,7 +11,7 @@ import numpy as np
 from infsup.backends.protocol import Settings
 from infsup.compiler import methods
 from infsup.compiler.memory import SMALLER, allowing
-from infsup.compiler.routes import AUTO, Route, fitting
+from infsup.compiler.routes import AUTO, STRUCTURED, Route, fitting
 from infsup.compiler.solve import Mapper, Solve
 from infsup.model.errors import InfsupError, SolveError
 from infsup.model.problem import Problem
@@ -19,6 +19,8 @@ from infsup.model.targets import Target
 from infsup.runtime.procedure import Designed, Guaranteed, Procedure
 
 _SECOND_TRY = 3.0  # predicted seconds that are always worth spending to close a gap
+_WIDE_GAP = 0.01
+_UNFINISHED = "No solver closed the gap. The risk is proved, but the method may allow a smaller one."
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ def design(problem: Problem, target: Target, request: Request) -> Designed:
                 break
         if best is None:
             raise _all_failed(failures)
-    return Designed(target.name, best[0], best[1].name, time.perf_counter() - start)
+    procedure, wide = best[0], max(request.settings.gap, _WIDE_GAP)
+    if isinstance(procedure, Guaranteed) and not _is_final(procedure, replace(request.settings, gap=wide)):
+        procedure = replace(procedure, notes=(*procedure.notes, _UNFINISHED))
+    backend = STRUCTURED if procedure.is_direct else best[1].name
+    return Designed(target.name, procedure, backend, time.perf_counter() - start)
 
 
 @contextmanager

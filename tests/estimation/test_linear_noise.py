@@ -198,3 +198,15 @@ def test_a_histogram_is_not_charged_for_every_category_at_once(options):
         variance = np.trace(H @ (np.diag(p) - np.outer(p, p)) @ H.T) / 1000
         assert np.sum((H @ p + result.offset - p) ** 2) + variance <= result.risk**2
     assert result.risk <= 1.001 / np.sqrt(1000)
+
+
+def test_a_radius_and_a_largest_entry_are_no_worse_than_the_mean_square_implies():
+    solution = solved("""
+    signal x in simplex(3)
+    observe y ~ discrete((7 * eye(3) + 1) / 10 @ x) repeat 200
+    estimate plain: x
+    estimate ball: x with confidence = 0.9
+    estimate largest: x with loss = "linf"
+    """)
+    assert solution["ball"].risk <= 1.001 * solution["plain"].risk / np.sqrt(0.1)
+    assert solution["largest"].risk <= 1.001 * solution["plain"].risk

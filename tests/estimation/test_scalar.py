@@ -327,3 +327,16 @@ def test_where_chooses_between_expressions():
     solution = solved(text)
     assert np.ravel(solution["jump"].weights) == pytest.approx([1, -2, 2, -1])
     assert solution["last"].offset == pytest.approx([np.log(2), 0], abs=1e-9)
+
+
+def test_a_gap_that_stays_wide_is_noted():
+    result = solved(
+        """
+    signal f in reals(1000)
+    assume abs(diff(f, order = 4, at = linspace(0, 1, 1000))) <= 100
+    observe y ~ gaussian(f, sigma = 1)
+    estimate edge: f[0]
+    """,
+        "clarabel",
+    )
+    assert (result.solver_gap > 0.01) == any("closed the gap" in note for note in result.notes)

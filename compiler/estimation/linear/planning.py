@@ -1,7 +1,10 @@
 """Choose the designs that suit a target, from the best guarantee to the worst."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
+from operator import attrgetter
 
 from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
 from infsup.compiler.estimation.linear import description, entrywise, general, separable, tails, together, white
@@ -24,6 +27,7 @@ from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.targets import Estimate
 from infsup.runtime.estimates import LinearEstimator
+from infsup.runtime.procedure import Procedure
 
 _LARGEST_VIEW = 2500  # real coordinates; a larger set is not factorised until its plan is chosen
 _SMALL_POLYTOPE = 10
@@ -90,7 +94,7 @@ def _dense(finisher: Finisher, parts: list[Piece], reading: Reading | None, loss
     if features.varying or loss in ("l1", "nuclear") or has_products or has_offsets:
         # Products of a simplex's constraints are as good as its vertices, and they bound concave variances too.
         is_small = all(view.body.dimension <= _SMALL_POLYTOPE for view in views)
-        region = Region.of(views, not (features.has_drift and is_small and loss == "l2"), is_lifted=True)
+        region = Region.of(views, not (features.has_drift and is_small and loss in ("l2", "linf")), is_lifted=True)
         found.append(_general(finisher, Setting(problem, target, features, region), loss))
     for by_vertices in (True, False)[: 1 + has_vertices]:
         setting = Setting(problem, target, features, Region.of(views, by_vertices, is_given))
@@ -98,7 +102,17 @@ def _dense(finisher: Finisher, parts: list[Piece], reading: Reading | None, loss
             found.append(_white(finisher, setting, loss))
         elif fixed := features.at_worst(setting.space, setting.region):
             found.append(_white(finisher.noting(description.AT_WORST), replace(setting, features=fixed), loss))
+    if target.confidence and found[0].direct is None and len(found) > 1:
+        # A better mean square need not give a smaller radius, since the plainer design has sharper tail bounds.
+        found[0] = replace(found[0], design=partial(_better, found[0], found[1]))
     return found
+
+
+def _better(first: Plan, second: Plan, solve: Solve) -> Procedure:
+    found = [first.design(solve)]
+    with suppress(SolveError):
+        found.append(second.design(solve))
+    return min(found, key=attrgetter("risk"))
 
 
 def _checked(setting: Setting) -> tuple[Array, Array] | None:
@@ -128,7 +142,10 @@ def _general(finisher: Finisher, setting: Setting, loss: str) -> Plan:
             return finisher.euclidean(attempt, solve)
         if setting.varying and (confidence := setting.target.confidence):
             emphasis = tails.emphasis_for_counts(confidence)
-            return finisher.procedure(general.for_radius(setting, posed, solve, given, emphasis))
+            apart, whole = general.for_radius(setting, posed, solve, given, emphasis), attempt(solve)
+            # Where counts are few, Markov's inequality for the whole error beats any bound on its parts.
+            whole = replace(whole, found=replace(whole.found, worst=0.0, variance=whole.found.value(), jump=inf))
+            return min(map(finisher.procedure, (apart, whole)), key=lambda procedure: procedure.risk)
         return finisher.procedure(attempt(solve))
 
     return Plan("linear", tuple(description.structure(setting, True)), design, general.size(setting, posed))

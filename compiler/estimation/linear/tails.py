@@ -22,7 +22,7 @@ _FAINT = 1e-10  # of the largest variance
 def radius(found: Certified, confidence: float, is_subgaussian: bool) -> float:
     """`found.worst` must bound the squared bias, and `found.variance` all the noise."""
     miss, bias = 1 - confidence, math.sqrt(found.worst)
-    radii = [bias + math.sqrt(found.variance / miss)]
+    radii = [bias + math.sqrt(found.variance / miss), math.sqrt(found.value() / miss)]
     if found.jump is None:
         radii.append(gaussian_radius(bias, found.spectrum(), miss, is_subgaussian))
     elif not is_subgaussian:
