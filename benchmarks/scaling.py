@@ -45,7 +45,7 @@ FEATURES = {
         f'signal x in ball(n, p = 1); {MIXED}; estimate e: x with method = "polyhedral", confidence = 0.9',
     ),
     "ratio": (10, 1, f"{RATES}; estimate e: x[0] / x[1] with confidence = 0.95"),
-    "bins": (4, 2, f"signal x in ball(2, radius = 50); {WHITE}; estimate e: x[0] with confidence = 0.9, bins = n"),
+    "bins": (4, 2, f"signal x in ball(2, radius = 500); {WHITE}; estimate e: x[0] with confidence = 0.9, bins = n"),
     "test, wide": (1000, 1, f"signal x in box(zeros(n), 3); {WHITE}; {SIDES}; test t: low vs high"),
     "test, Poisson": (100, 1, f"{RATES}; {SIDES}; test t: low vs high"),
     "test, many": (
@@ -53,7 +53,7 @@ FEATURES = {
         2,
         f"signal x in reals(2); {WHITE}; hypothesis h[k in range(n)]: abs(x - 9 * k) <= 1; test t: h",
     ),
-    "test, effort": (20, 1, f"{RATES}; {SIDES}; test t: low vs high with effort = simplex(n)"),
+    "test, effort": (20, 1, f"{RATES}; {SIDES}; test t: low vs high with effort = simplex(n + 1)"),
     "test, quadratic": (
         3,
         6,

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from infsup.backends.conic import ConicProgram
+from infsup.backends.fill import factor_entries
+from infsup.backends.protocol import Backend
 from infsup.model.affine import Affine, Space
 from infsup.model.errors import SolveError
 from infsup.model.operators import Matrix
@@ -17,6 +20,8 @@ from infsup.model.operators import Matrix
 ALWAYS_FITS = 100e6  # bytes
 SMALLER = "use fewer unknowns, observations or pieces, or a machine with more memory"
 _BYTES_AN_ENTRY = 60  # of a matrix that is multiplied out, converted and scaled
+_BYTES_A_FACTOR_ENTRY = 16
+_LEAST_FILLING = 4000  # rows and variables; below this even a full factor fits
 _CONTAINER = Path("/sys/fs/cgroup")
 _allowed: ContextVar[float | None] = ContextVar("allowed", default=None)
 
@@ -34,6 +39,15 @@ def allowing(size: float | None) -> Iterator[None]:
 def require(size: float, step: str) -> None:
     if size > ALWAYS_FITS and size > (room := available_memory()):
         raise shortage(step, size, room)
+
+
+def require_to_solve(program: ConicProgram, backend: Backend) -> None:
+    """A plan knows only a program's size. Once it is built, its pattern tells how much its factor will fill."""
+    size = backend.cost(program.size).bytes
+    require(size, backend.name)
+    if program.b.size + program.c.size > _LEAST_FILLING:
+        entries = factor_entries(program, harmless=(available_memory() - size) / _BYTES_A_FACTOR_ENTRY)
+        require(_BYTES_A_FACTOR_ENTRY * entries, f"the factorisation in {backend.name}")
 
 
 def shortage(step: str, size: float, room: float, remedy: str = SMALLER, *notes: str) -> SolveError:

@@ -10,7 +10,7 @@ from infsup.backends.adapters.checked import CheckedClarabel
 from infsup.backends.conic import ConicProgram
 from infsup.backends.protocol import Backend, Outcome, Progress, Settings, Status, StructuredProgram
 from infsup.backends.registry import find
-from infsup.compiler.memory import require
+from infsup.compiler.memory import require_to_solve
 from infsup.model.errors import SolveError
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Solve:
     def __call__(self, program: ConicProgram) -> Outcome:
         """Whatever the solver says, which may be false. Its vectors at least are finite and of the right length."""
         if program.A.nnz + program.b.size + program.c.size > _TINY:
-            require(self.backend.cost(program.size).bytes, self.backend.name)
+            require_to_solve(program, self.backend)
         try:
             outcome = self.backend.solve(program, self.settings)
         except (KeyboardInterrupt, SystemExit):

@@ -5,8 +5,11 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
+from infsup.backends.conic import Cones, ConicProgram, Kind
 from infsup.backends.ellitope.design import bayes_risk
+from infsup.backends.fill import factor_entries
 from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.model.operators import Chain, Explicit, selection
 
@@ -45,3 +48,17 @@ def test_a_box_is_not_factorised(is_wide, monkeypatch):
     expected = np.linalg.lstsq((M * scales).T, scales * r)[0]
     monkeypatch.delattr(np.linalg, "pinv")
     assert LeastNorm(sp.csr_array(M))(r) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("pattern", ["random", "grid", "band"])
+def test_fill_is_foreseen_within_a_small_factor(pattern):
+    n = 1600
+    A = {
+        "random": sp.random_array((n, n), density=4 / n, rng=0) + sp.eye_array(n),
+        "grid": sp.diags_array([1.0] * 3, offsets=[0, 1, 40], shape=(n, n)),
+        "band": sp.vstack([sp.diags_array([1.0] * 3, offsets=[0, 1, 2], shape=(n - 1, n)), np.ones((1, n))]),
+    }[pattern].tocsc()
+    system = sp.block_array([[sp.eye_array(n), A.T], [A, -sp.eye_array(n)]], format="csc")
+    real = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).L.nnz
+    program = ConicProgram(np.zeros(n), A, np.zeros(n), (Cones(Kind.NONNEGATIVE, 1, n),))
+    assert real / 3 < factor_entries(program, harmless=0) < 3 * real

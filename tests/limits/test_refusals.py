@@ -52,6 +52,8 @@ TOO_LARGE = {
     "counts": "signal x in ball(5000000); observe y ~ poisson(x + 1); estimate e: x[0] with confidence = 0.9",
     "tall": "signal x in ball(900); observe y ~ gaussian(concat([x for k in range(400)]), sigma = 1); "
     "estimate e: cumsum(x)",
+    "fill": "let n = 40000; let j = round(1e7 * abs(randn(3, n))); let k = j - n * round(j / n - 0.49999); "
+    "signal x in ball(n); observe y ~ gaussian(x + x[k[0]] + x[k[1]] + x[k[2]], sigma = 0.01); estimate e: x[0]",
     "psd": f"{MATRIX}; estimate e: x[0, 1]",
     "kernel": "signal w in reals(); observe y ~ gaussian_process(range(50000), length = w, variance = 1, noise = 1); "
     "data y = ones(50000); fit f: likelihood",
