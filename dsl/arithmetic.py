@@ -152,8 +152,11 @@ def _matrix_product(left: Term, a: Numeric, right: Term, b: Numeric) -> Numeric:
     if not isinstance(a, Affine) and not isinstance(b, Affine):
         return _constant_product(a, b, shape)
     if not isinstance(a, Affine):
-        rows = left.checked(a) if a.ndim == 2 else left.checked(a).reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return algebra.along(b, rows, axis).reshaped(shape)
+        product = algebra.along(b, a if a.ndim == 2 else a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), axis)
+        # An operator remembers that it is finite, so a large design is scanned only once.
+        if len(b.shape) > 1 or first_nonfinite(product):
+            left.checked(a)
+        return product.reshaped(shape)
     if not isinstance(b, Affine):
         if b.ndim > 2:
             raise right.unlike("a vector or a matrix")

@@ -66,9 +66,9 @@ def _depth(operator: Operator) -> int:
     return 1 + max(map(_depth, _inner(operator)), default=0)
 
 
-def _stored(operator: Operator) -> Iterator[Matrix]:
+def _stored(operator: Operator) -> Iterator[Explicit]:
     if isinstance(operator, Explicit):
-        yield operator.stored
+        yield operator
     for inner in _inner(operator):
         yield from _stored(inner)
 
@@ -76,15 +76,15 @@ def _stored(operator: Operator) -> Iterator[Matrix]:
 def entries_of(value: Any) -> int:
     """How many numbers a value stores, an expression's matrices included."""
     if isinstance(value, Affine):
-        return max(value.size, sum(matrix.size for operator in value.terms.values() for matrix in _stored(operator)))
+        return max(value.size, sum(part.entries for operator in value.terms.values() for part in _stored(operator)))
     return int(getattr(value, "size", 1))
 
 
 def first_nonfinite(value: Any) -> str | None:
     """The first number that is not finite, in words."""
     if isinstance(value, Affine):
-        arrays = [value.constant, *(matrix for operator in value.terms.values() for matrix in _stored(operator))]
-        return "numbers too large to compute with" if any(map(first_nonfinite, arrays)) else None
+        is_finite = all(part.is_finite for operator in value.terms.values() for part in _stored(operator))
+        return None if is_finite and not first_nonfinite(value.constant) else "numbers too large to compute with"
     numbers = value.data if sp.issparse(value) else value
     # The sum is finite unless some entry is not, and needs no array of flags.
     if np.isfinite(numbers.sum()) or np.isfinite(numbers).all():

@@ -104,6 +104,12 @@ class Explicit(Operator):
     def entries(self) -> int:
         return int(self.stored.size)
 
+    @cached_property
+    def is_finite(self) -> bool:
+        numbers = (self.stored.data if sp.issparse(self.stored) else self.stored).ravel(order="K")
+        # One pass by BLAS settles it, unless the squares overflow.
+        return bool(np.isfinite(np.vdot(numbers, numbers)) or np.isfinite(numbers).all())
+
     def apply(self, x: Array) -> Array:
         return np.asarray(self.stored @ x)
 

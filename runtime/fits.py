@@ -13,6 +13,8 @@ from infsup.runtime.data import Sample
 from infsup.runtime.procedure import Deferred, Procedure
 from infsup.runtime.wording import percent, rounded_up
 
+_ROUNDING = 1e-12
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted(Procedure):
@@ -57,7 +59,13 @@ class Fitted(Procedure):
 
     def guarantee(self) -> str:
         least = "a local minimum" if self.is_local else "the minimum"
-        claim = f"The objective is within a share {rounded_up(self.solver_gap, 2)} of {least}. No risk is proved."
+        if self.solver_gap <= _ROUNDING:
+            claim = f"This fit reaches {least} of the objective, up to rounding. No risk is proved."
+        elif self.solver_gap == np.inf:
+            claim = f"It is not known how far this fit is from {least} of the objective. No risk is proved."
+        else:
+            gap = rounded_up(self.solver_gap, 2)
+            claim = f"This fit reaches {least} of the objective to a relative error of {gap}. No risk is proved."
         if self.confidence and self.stderr is not None:
             claim += f" Each Wald interval covers its entry with probability near {percent(self.confidence)}."
         return claim

@@ -47,6 +47,7 @@ class Procedure(ABC):
     channels: tuple[Channel, ...]
     notes: tuple[str, ...] = ()  # sentences that the user must see beside the result
     solver_claim: float | None = None  # the solver's own unproved figure, in the unit of the result
+    is_direct: bool = False  # whether `structured` did the work of a conic backend that gave nothing usable
 
     @abstractmethod
     def reported(self) -> tuple[str, ...]:

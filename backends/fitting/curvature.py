@@ -58,7 +58,7 @@ class _Gram:
     def __init__(self, parts: Iterable[Matrix], size: int) -> None:
         self.matrix, self.rows = np.zeros((size, size)), 0
         for part in parts:
-            self.matrix += _dense(part.T @ part)
+            self.matrix += dense(part.T @ part)
             self.rows += part.shape[0]
         lengths = np.sqrt(np.diag(self.matrix))
         self.scales = 1 / np.where(lengths > 0, lengths, 1.0)
@@ -110,7 +110,7 @@ def _triangle(parts: Iterable[Matrix], size: int) -> Array:
     for part in parts:
         rows = sp.csr_array(part) if sp.issparse(part) else part
         for start in range(0, rows.shape[0], height):
-            upper = np.asarray(np.linalg.qr(np.vstack([upper, _dense(rows[start : start + height])]), "r"))
+            upper = np.asarray(np.linalg.qr(np.vstack([upper, dense(rows[start : start + height])]), "r"))
     return np.vstack([upper, np.zeros((size - len(upper), size))])
 
 
@@ -136,5 +136,5 @@ def is_factorable(program: SmoothProgram) -> bool:
     return coupled * program.size**2 <= 2e10
 
 
-def _dense(matrix: Matrix) -> Array:
+def dense(matrix: Matrix) -> Array:
     return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix)

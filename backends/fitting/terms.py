@@ -142,6 +142,7 @@ class Solution:
     may_recede: bool = False  # whether the objective may fall for ever along some ray
     rank: int | None = None  # of the Hessian
     value: float | None = None  # the objective at `x`, where the method has just evaluated it
+    basis: Array | None = None  # of the moves that equalities allow, where nothing else holds `x` back
 
 
 def some_rows(term: Term[Loss], rows: Array | slice, factor: Array | float = 1.0) -> Term[Loss]:

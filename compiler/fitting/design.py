@@ -67,8 +67,9 @@ def design(
 
     notes = []
     gap = max(result.minimum.gap for result in results if result.minimum.ray is None)
-    is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
-    usable = np.inf if is_cut_short or target.method else solve.settings.gap * (_USABLE if criterion.is_convex else 1)
+    usable = (
+        np.inf if solve.is_cut_short or target.method else solve.settings.gap * (_USABLE if criterion.is_convex else 1)
+    )
     if not gap < usable or np.isnan(best.objective):
         raise _not_converged(criterion, gap)
     if target.method:
@@ -80,6 +81,11 @@ def design(
         notes.append("The objective is not convex, so this optimum is local: another may be better.")
     if is_tied or minimum.is_unique is False:
         notes.append("The fit is not unique. This is the least-norm solution.")
+    elif minimum.is_unique is None and not (is_local or solve.is_cut_short or target.method):
+        notes.append("The fit is too large to test for ties: other points may be as good, and some may be shorter.")
+    is_rescued = any(result.minimum.is_rescued for result in results)
+    if is_rescued:
+        notes.append(f"{solve.backend.name} gave no sound point, so the structured method took over.")
     if best.objective == -np.inf:
         notes.append("The data are fitted exactly, so the estimated noise is zero and the likelihood has no bound.")
 
@@ -97,6 +103,7 @@ def design(
         method=method,
         channels=tuple(map(Channel.of, problem.observations)),
         notes=tuple(notes),
+        is_direct=is_rescued,
         value=problem.named(criterion.space.point(minimum.x)),
         objective=_finite(best.objective),
         solver_gap=gap,

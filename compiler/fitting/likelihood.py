@@ -8,15 +8,17 @@ from scipy.special import gammaln, xlogy
 from infsup.backends.fitting.determinant import LogDeterminant
 from infsup.backends.fitting.losses import Exponential, LogSumExp, Loss, NegativeLog, Softplus, Squares
 from infsup.compiler.fitting.covariances import KernelLoss, SpreadLoss
-from infsup.compiler.schemes.whitening import whitening_maps
-from infsup.model.affine import Affine, concatenate
+from infsup.compiler.schemes.whitening import whiten_mean
+from infsup.model.affine import Affine, Space, concatenate
 from infsup.model.errors import ModelError, Span
 from infsup.model.formulas import Constraint, Equality, Inequality
-from infsup.model.operators import Array, Explicit
+from infsup.model.operators import Array
 from infsup.model.schemes import Bernoulli, Discrete, Gaussian, GaussianProcess, Noise, Observation, Poisson, Spread
 from infsup.runtime.data import Sample, check_own
 
 LOG_TAU = float(np.log(2 * np.pi))
+
+_ROUNDED_DATA = 1e-2  # in standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,18 +115,24 @@ def _gaussian(observation: Observation, scheme: Gaussian, draws: Array) -> Likel
         return Likelihood(Squares(np.full(average.size, float(repeats)), average), mean, 0.0, unknown=unknown)
     if isinstance(noise.value, Affine):
         return _unknown_spread(mean, noise, draws)
-    to_seen, to_exact = whitening_maps(noise.value)
+    whitened = whiten_mean(mean, noise.value)
+    to_seen, to_exact = whitened.to_seen, whitened.to_exact
     exact = to_exact @ draws.T
     if (np.abs(exact - exact[:, :1]) > 1e-9 * (abs(to_exact) @ np.abs(draws.T))).any():
         raise ModelError(f"the repeats of `{observation.name}` differ where it has no noise", observation.data_span)
-    held = (mean - Affine.of(average)).mapped(Explicit(to_exact), (len(exact),)) if len(exact) else None
-    constraints = (Equality(held, observation.span),) if held else ()
+    held = whitened.exact - Affine.of(to_exact @ average)
+    if noise.value.ndim == 2 and held.rows:
+        # A combination that no signal moves says nothing of them, and rounded data need not meet it exactly.
+        is_idle = np.asarray(abs(Space(held.terms).matrix(held)).sum(axis=1)) == 0
+        is_idle[: np.count_nonzero(noise.value.diagonal() == 0)] = False
+        held = held.take(np.flatnonzero(~is_idle | (np.abs(held.constant) > _ROUNDED_DATA)))
+    constraints = (Equality(held, observation.span),) if held.rows else ()
     if noise.value.ndim == 1:
         is_noisy = noise.value > 0
         loss = Squares(repeats / np.where(is_noisy, noise.value, np.inf), average)
         log_determinant = np.log(noise.value[is_noisy]).sum()
     else:
-        loss, mean = Squares(np.full(len(to_seen), float(repeats)), to_seen @ average), mean.times(to_seen)
+        loss, mean = Squares(np.full(len(to_seen), float(repeats)), to_seen @ average), whitened.seen
         log_determinant = 2 * np.log(np.abs(np.diag(np.linalg.qr(noise.value @ to_seen.T, "r")))).sum()
     scatter = np.square(to_seen @ (draws - average).T).sum()
     return Likelihood(loss, mean, (scatter + repeats * (log_determinant + to_seen.shape[0] * LOG_TAU)) / 2, constraints)

@@ -7,22 +7,24 @@ import scipy.sparse as sp
 from scipy.linalg import orth
 
 from infsup.backends.fitting.constrained import ConstrainedProgram, Iterate
-from infsup.backends.fitting.curvature import is_factorable
+from infsup.backends.fitting.curvature import curvature_at, is_factorable
 from infsup.backends.fitting.degeneracy import falling_ray, free_ray, shortest_minimiser
 from infsup.backends.fitting.face import Equalities, on_face
 from infsup.backends.fitting.least_squares import least_squares, shortest_alike
-from infsup.backends.fitting.losses import RowLoss, Squares
+from infsup.backends.fitting.losses import NegativeLog, RowLoss, Squares
 from infsup.backends.fitting.newton import newton
+from infsup.backends.fitting.piecewise import interior_point
 from infsup.backends.fitting.terms import Solution
 from infsup.backends.protocol import Settings, Status
 from infsup.compiler.fitting.criterion import Criterion
-from infsup.compiler.fitting.expressions import term
-from infsup.compiler.fitting.sizes import Method, direct_method, is_small
+from infsup.compiler.fitting.expressions import is_affine, term
+from infsup.compiler.fitting.sizes import Method, direct_method, is_small, is_tall_and_piecewise
 from infsup.compiler.fitting.splitting import proximal_program, singular_direction
 from infsup.compiler.sets.conic import ConicSet, conic_set
 from infsup.compiler.sets.system import TOUCHING
 from infsup.compiler.solve import Solve
 from infsup.model.affine import Affine, variables_in
+from infsup.model.atoms import SumSquares
 from infsup.model.errors import SolveError
 from infsup.model.formulas import Equality, Inequality, Piece
 from infsup.model.operators import Array, Explicit
@@ -48,6 +50,7 @@ class Minimum:
     ray: Array | None = None
     rank: int | None = None  # how many directions were fitted
     value: float | None = None  # of the smooth terms, where known
+    is_rescued: bool = False  # whether the direct method started alone, since the backend gave no sound point
 
 
 def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
@@ -59,8 +62,8 @@ def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None
         return _conic(criterion, piece, solve)
     if method in (Method.LEAST_SQUARES, Method.NEWTON):
         return _unconstrained(criterion, solve.settings)
-    if relaxed := _relaxed(criterion, piece, solve.settings):
-        return relaxed
+    if found := _relaxed(criterion, piece, solve.settings) or _piecewise(criterion, piece, solve.settings):
+        return found
     return _split(criterion, piece, solve.settings) if method is Method.PRIMAL_DUAL else _conic(criterion, piece, solve)
 
 
@@ -115,6 +118,17 @@ def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Arra
     return Minimum(found.x, found.gap, found.iterations, is_unique, is_interior=is_strict, rank=found.rank)
 
 
+def _piecewise(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
+    if settings.iterations is not None or not is_tall_and_piecewise(criterion, piece):
+        return None
+    program = proximal_program(criterion, piece)
+    assert program
+    if not (found := interior_point(program, settings)):
+        return None
+    rank = None if found.basis is None else found.basis.shape[1]
+    return Minimum(found.x, found.gap, found.iterations, found.is_unique, rank is not None, found.basis, rank=rank)
+
+
 def _split(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
     program, size = proximal_program(criterion, piece), criterion.space.size
     assert program
@@ -126,7 +140,25 @@ def _split(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | 
     if ray is not None:
         return Minimum(np.zeros(size), np.inf, 0, ray=ray[:size])
     found = program.solve_directly(settings)
-    return Minimum(found.x[:size], found.gap, found.iterations)
+    return Minimum(found.x[:size], found.gap, found.iterations, _is_strictly_convex(criterion) or None)
+
+
+def _is_strictly_convex(criterion: Criterion) -> bool:
+    """Whether the losses alone determine every unknown. Where that would be slow to find out, it is not claimed."""
+    is_determined = np.zeros(criterion.space.size, bool)
+    for own in criterion.terms:
+        if own.is_sparse:
+            is_curved = (
+                own.function.targets > 0 if isinstance(own.function, NegativeLog) else own.function.stiffness > 0
+            )
+            rows = sp.csr_array(own.matrix())[is_curved]
+            rows.eliminate_zeros()
+            is_determined[rows[np.diff(rows.indptr) == 1].indices] = True
+    if is_determined.all():
+        return True
+    rows = sum(own.offset.size for own in criterion.terms)
+    is_testable = rows >= is_determined.size and is_factorable(criterion.smooth) and criterion.is_finite_everywhere
+    return is_testable and not curvature_at(criterion.smooth.in_strips(), None).nullity
 
 
 def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedProgram] | None:
@@ -134,9 +166,13 @@ def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedP
     # An unbounded variable gets the unit in which it would explain the data alone.
     size = sum(term.function.stiffness @ (term.function.guess - term.offset) ** 2 for term in terms)
     levels = np.sqrt(criterion.smooth.stiffness() / (max(size, 1.0) if criterion.likelihoods else size or 1.0))
+    for atom in (variable.atom for variable in variables_in([criterion.rest]) if variable.atom):
+        if is_affine(atom.argument) and (size := np.square(atom.argument.constant).sum()):
+            squares = term(None, atom.argument, space).squared_columns(np.ones(atom.argument.rows))
+            levels = np.maximum(levels, np.sqrt(squares / size))
     columns = sp.diags_array(levels, format="csc")
     seen = Affine((space.size,), {v: Explicit(columns[:, at]) for v, at in space.places.items()}, np.zeros(space.size))
-    view = conic_set(piece, [*map(Affine.over, space.places), criterion.rest], seen if terms else None)
+    view = conic_set(piece, [*map(Affine.over, space.places), criterion.rest], seen if levels.any() else None)
     if view is None:
         return None
     (cost, origin), system = view.coordinates(criterion.rest), view.system
@@ -176,8 +212,11 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
         return Minimum(program.x(program.solve_directly(settings).v), np.inf, 0, ray=ray)
     if solve.is_structured:
         found = program.solve_directly(settings)
+    elif (proposed := _proposed(view, program, solve)) is None:
+        rescued = minimise(criterion, piece, replace(solve, is_structured=True))
+        return rescued and replace(rescued, is_rescued=True)
     else:
-        found = _proposed(view, program, solve)
+        found = proposed
         if settings.iterations is None:
             if direct_method(criterion, piece) in (Method.LEAST_SQUARES, Method.NEWTON):
                 return _unconstrained(criterion, settings, program.x(found.v))
@@ -193,9 +232,16 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
     if not minimum.gap <= settings.gap:
         is_doubtful = criterion.is_convex and not can_rise and program.cost.any()
         return replace(minimum, ray=_ray(program)) if is_doubtful else minimum
-    if settings.iterations is not None or not is_small(criterion, piece):
+    if settings.iterations is not None:
         return minimum
-    if (shortest := shortest_minimiser(program, found.v)) is None:
+    if not is_small(criterion, piece):
+        return replace(minimum, is_unique=_is_strictly_convex(criterion) or None)
+    squared = [
+        view.coordinates(variable.atom.argument)[0]
+        for variable, weights in criterion.rest.terms.items()
+        if isinstance(variable.atom, SumSquares) and weights.adjoint(np.ones(1)).all()
+    ]
+    if (shortest := shortest_minimiser(program, found.v, squared)) is None:
         return replace(
             minimum, is_unique=True, rank=minimum.x.size if minimum.basis is None else minimum.basis.shape[1]
         )
@@ -203,8 +249,8 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
     return replace(moved if moved.gap <= settings.gap else minimum, is_unique=False)
 
 
-def _proposed(view: ConicSet, program: ConstrainedProgram, solve: Solve) -> Iterate:
-    """The backend's point, moved into the set. Unless the search is cut short, polishing can do without one."""
+def _proposed(view: ConicSet, program: ConstrainedProgram, solve: Solve) -> Iterate | None:
+    """The backend's point, moved into the set, if it is sound or the search was cut short."""
     conic, recover = program.conic()
     outcome = solve(conic)
     v = None if outcome.x is None else view.system.pulled_inside(recover(outcome).v)
@@ -212,10 +258,9 @@ def _proposed(view: ConicSet, program: ConstrainedProgram, solve: Solve) -> Iter
         v = None
     if solve.settings.iterations is not None and v is None:
         raise SolveError(f"{solve.backend.name} gave no usable point: {outcome.status}", None, "allow more iterations")
-    is_sound = v is not None and outcome.status in (Status.SOLVED, Status.INACCURATE) and np.abs(v).max() < _FAR
-    if v is None or not (is_sound or solve.settings.iterations is not None):
-        v = program.start()
-    return Iterate(v, outcome.iterations)
+    is_near = v is not None and np.abs(v[: program.units.size]).max() < _FAR
+    is_sound = is_near and outcome.status in (Status.SOLVED, Status.INACCURATE)
+    return Iterate(v, outcome.iterations) if v is not None and (is_sound or solve.settings.iterations) else None
 
 
 def _measured(criterion: Criterion, view: ConicSet, program: ConstrainedProgram, found: Iterate) -> Minimum:

@@ -7,7 +7,7 @@ from infsup.backends.protocol import Cost
 from infsup.compiler.fitting.criterion import Criterion
 from infsup.compiler.fitting.design import Candidate, design
 from infsup.compiler.fitting.scaled import require_plain_regression
-from infsup.compiler.fitting.sizes import Method, conic_size, direct_cost, direct_method
+from infsup.compiler.fitting.sizes import Method, conic_size, direct_cost, direct_method, is_tall_and_piecewise
 from infsup.compiler.plan import Plan
 from infsup.compiler.sets.allowed import allowed, emptiness
 from infsup.model.formulas import AllOf, pieces
@@ -39,13 +39,14 @@ def plans(problem: Problem, target: Fit) -> list[Plan]:
         name = "scaled least squares"
     run = partial(design, problem, target, criterion, candidates, name)
     # A count of iterations belongs to one method, so that it means the same on every backend.
-    has_own_steps = method is not Method.PROXIMAL_NEWTON or bool(criterion.terms)
+    is_tall = not target.iterations and is_tall_and_piecewise(criterion, piece)
+    has_own_steps = method is not Method.PROXIMAL_NEWTON or bool(criterion.terms) or is_tall
     if target.method or method is Method.SCORING or (target.iterations and has_own_steps):
         return [Plan(name, structure, run, direct=direct)]
     size, programs = conic_size(criterion, piece), len(candidates)
     if not has_own_steps:
         return [Plan(name, structure, run, size, programs)]
-    structure = (*structure, f"`structured` would use this method: {method}")
+    structure = (*structure, f"`structured` would use this method: {'interior point' if is_tall else method}")
     # A conic solve ends in the same polish, so the direct method never costs more.
     direct = direct._replace(seconds=min(direct.seconds, programs * sparse_interior_point(size).seconds / 2))
     return [Plan(name, structure, run, size, programs, direct)]

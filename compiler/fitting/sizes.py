@@ -7,6 +7,7 @@ from infsup.backends.conic import Cones, ConicSize, Kind
 from infsup.backends.fitting.curvature import is_factorable
 from infsup.backends.fitting.determinant import LogDeterminant
 from infsup.backends.fitting.losses import Softplus, Squares
+from infsup.backends.fitting.piecewise import is_piecewise
 from infsup.backends.protocol import Cost
 from infsup.compiler.fitting.covariances import KernelLoss
 from infsup.compiler.fitting.criterion import Criterion
@@ -17,6 +18,7 @@ from infsup.model.formulas import Piece, Semidefinite
 
 _QUICK_STEP = 0.3  # predicted seconds for one conic step of the proximal Newton method
 _QUICK_PROGRAM = 10.0  # the same where a single conic program is the whole fit
+_TINY_STEP = 0.02  # below this, a conic program is as quick as a method for tall fits
 
 
 class Method(StrEnum):
@@ -38,6 +40,18 @@ def direct_method(criterion: Criterion, piece: Piece) -> Method:
         if is_small(criterion, piece) or not proximal_program(criterion, piece)
         else Method.PRIMAL_DUAL
     )
+
+
+def is_tall_and_piecewise(criterion: Criterion, piece: Piece) -> bool:
+    """Whether to try the interior-point method first. It keeps dense matrices."""
+    size, step = criterion.space.size, conic_size(criterion, piece, is_step=True)
+    if size > 1000 or not criterion.is_quadratic or (criterion.is_smooth and not piece):
+        return False
+    rows = sum(run.rows for run in step.cones) // 2 + sum(term.offset.size for term in criterion.terms)
+    if rows * size > 2e7 or sparse_interior_point(step).seconds < _TINY_STEP:
+        return False
+    program = proximal_program(criterion, piece)
+    return program is not None and program.linear.size == size and is_piecewise(program)
 
 
 def is_small(criterion: Criterion, piece: Piece) -> bool:
