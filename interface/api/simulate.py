@@ -51,8 +51,8 @@ def simulate(
                 if isinstance(target, Fit):
                     results[target.name] = _simulated_fit(recipe, experiment, request, truth)
                     continue
-                results[target.name] = result = designed(problem, target, request)
                 point = point_of(problem, truth) if truth else None
+                results[target.name] = result = designed(problem, target, request)
                 fields, notes = procedures.simulate(experiment, result.procedure, point)
                 results[target.name] = _with_figures(result, experiment, fields, notes)
         except InfsupError as error:

@@ -34,6 +34,10 @@ def test_a_family_is_chosen_by_its_name(command):
     assert list(command("run", "m.inf", "--target", "entry", "--json")["targets"]) == ["entry[0]", "entry[1]"]
 
 
+def test_a_wrong_truth_is_refused_before_any_design(command):
+    assert "risk" not in command("simulate", "m.inf", "--truth", "x=[1, 2]", status=2)
+
+
 def test_data_may_be_an_expression(command):
     whole = command("run", "m.inf", "--data", "y=[1, 2, 0.5]", "--set", "sigma=1", "--json")["targets"]["whole"]
     assert whole["value"] == approx([0.9, 1.8, 0.45], abs=0.01)
