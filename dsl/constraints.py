@@ -8,10 +8,12 @@ import scipy.sparse as sp
 
 from infsup.dsl import algebra
 from infsup.dsl.sizes import first_nonfinite, multiplied_out
-from infsup.model.affine import Affine, Variable, substitute, variables_in
+from infsup.model.affine import Affine, Variable, concatenate, substitute, variables_in
+from infsup.model.atoms import SumSquares
 from infsup.model.errors import ModelError, Span
 from infsup.model.formulas import AllOf, AnyOf, Constraint, Equality, Formula, Hull, Inequality, NormAtLeast, Points
 from infsup.model.operators import Array, Explicit, dense
+from infsup.model.rounding import ROUNDING, rounding_rows
 
 _ROUNDING = 1e-13  # relative; what a product such as `A @ X @ A.T` leaves of asymmetry
 
@@ -46,7 +48,24 @@ def at_most(small: Affine | Array, large: Affine | Array, span: Span) -> Formula
     sides = [side if isinstance(side, Affine) else Affine.of(side) for side in (small, large)]
     if kept is not None:
         sides = [side.take(kept) for side in sides]
-    return _constraint(Inequality, sides[0] - sides[1], span)
+    return _constraint(Inequality, _squares_joined(sides[0] - sides[1]), span)
+
+
+def _squares_joined(expression: Affine) -> Affine:
+    """A weighted sum of squares as one atom, so that `sum(w * x^2) <= 1` is one cone, as `quad_form` would be."""
+    atoms = [variable.atom for variable in expression.terms if isinstance(variable.atom, SumSquares)]
+    is_sum = expression.rows == 1 and len(atoms) == len(expression.terms) and sum(atom.size for atom in atoms) > 1
+    if not is_sum or any(atom.depth > 1 for atom in atoms):
+        return expression
+    parts = []
+    for atom, operator in zip(atoms, expression.terms.values(), strict=True):
+        roots = np.repeat(np.sqrt(dense(operator.matrix()).ravel()), atom.argument.shape[1])
+        part = atom.argument.flat().scaled(roots)
+        parts.append(part if roots.all() else part.take(np.flatnonzero(roots)))
+    joined = concatenate(parts)
+    if not joined.rows or first_nonfinite(joined):
+        return expression
+    return replace(expression, terms=SumSquares(joined.reshaped((1, joined.rows))).expression().terms)
 
 
 def equal(left: Affine, right: Affine, span: Span) -> Formula:
@@ -56,10 +75,22 @@ def equal(left: Affine, right: Affine, span: Span) -> Formula:
 def _constraint(kind: type[Constraint], expression: Affine, span: Span | None) -> Formula:
     if fault := first_nonfinite(expression):
         raise ModelError(f"this constraint has {fault}")
+    if kind in (Equality, Inequality):
+        expression = _without_rounding(expression)
     if expression.size and expression.terms:
         return kind(expression, span)
     fails = expression.constant > 0 if kind is Inequality else expression.constant != 0
     return AnyOf(()) if fails.any() else AllOf()
+
+
+def _without_rounding(expression: Affine) -> Affine:
+    """The same without the rows that compare nothing but rounding with zero."""
+    constants = np.abs(expression.constant)
+    is_idle = constants <= ROUNDING * constants.max(initial=0.0)
+    if expression.rows < 2 or not expression.terms or not is_idle.any() or any(each.atom for each in expression.terms):
+        return expression
+    is_idle &= rounding_rows(expression)
+    return expression.flat().take(np.flatnonzero(~is_idle)) if is_idle.any() else expression
 
 
 def asymmetry(matrix: Affine) -> Affine:

@@ -267,3 +267,19 @@ def test_separable_problems_need_no_matrices():
     """
     result = solved(text)
     assert 1 < result.risk / result.procedure.bound.get().value < 1.12
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["sum(w^2 * x^2)", "sum((w[k] * x[k])^2 for k in range(12))", "sum_squares((w * x)[:5]) + w[5:]^2 @ x[5:]^2"],
+)
+def test_a_sum_of_squares_has_the_bound_of_its_ellipsoid(written):
+    text = """
+    let w = range(1, 13) / 4
+    signal x in reals(12)
+    assume {} <= 1
+    observe y ~ gaussian(cumsum(x), sigma = 0.1)
+    estimate e: x
+    """
+    plain, found = (solved(text.format(each)) for each in ("norm(w * x)", written))
+    assert (found.risk, found.lower_bound) == pytest.approx((plain.risk, plain.lower_bound), rel=5e-3)
