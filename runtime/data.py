@@ -1,8 +1,10 @@
 """Check what was observed against what a procedure expects."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,7 @@ class Channel:
     repeats: int | Array = 1  # or one count for each entry of a draw
     categories: int = 1
     is_stream: bool = False
+    limits: Array | None = None  # the least and the largest value of each entry of a bounded draw
 
     @staticmethod
     def of(observation: Observation) -> "Channel":
@@ -110,12 +113,39 @@ def check(channel: Channel, data: Array | Counts, may_be_batch: bool = False) ->
         _refuse(channel, values, outside, f"the categories are numbered from 0 to {channel.categories - 1}")
     elif channel.values is Values.BINARY:
         failure = -1 if (values == -1).sum() > (values == 0).sum() else 0
-        _refuse(channel, values, (values != 1) & (values != failure), "outcomes are all 0 or 1, or all -1 or 1")
+        rule = (
+            "outcomes are all 0 or 1, or all -1 or 1"
+            + "; for successes, write `counts(...)`" * (values > 1).any().item()
+        )
+        _refuse(channel, values, (values != 1) & (values != failure), rule)
         values = (values == 1).astype(float)
     is_single = channel.repeats == 1 and not channel.is_stream
     leading = () if is_single else (None if channel.is_stream else int(channel.repeats),)
     arranged, is_batch = _arrange(channel, values, leading, channel.shape, may_be_batch)
+    if channel.limits is not None:
+        is_outside = (arranged < channel.limits[0]) | (arranged > channel.limits[1])
+        _refuse(channel, values, is_outside.reshape(values.shape), "that is outside its `support`")
     return Sample(channel, is_batch, draws=arranged[:, None] if is_single else arranged)
+
+
+def by_channel(channels: Sequence[Channel], only: Any, data: Mapping[str, Any]) -> list[tuple[Channel, Any]]:
+    """Data given by observation name, or as `only` where there is one observation."""
+    if only is not None and not data and len(channels) == 1:
+        return [(channels[0], only)]
+    if only is not None or sorted(data) != sorted(channel.name for channel in channels):
+        raise ModelError(f"give the data by name: {', '.join(f'`{channel.name}=...`' for channel in channels)}")
+    return [(channel, data[channel.name]) for channel in channels]
+
+
+def check_all(channels: Sequence[Channel], only: Any, data: Mapping[str, Any]) -> dict[str, Sample]:
+    """The same data, checked. They may be a batch."""
+    samples = {
+        channel.name: given if isinstance(given, Sample) else check(channel, given, may_be_batch=True)
+        for channel, given in by_channel(channels, only, data)
+    }
+    if len({(len(sample), sample.is_batch) for sample in samples.values()}) > 1:
+        raise ModelError("a batch needs the same number of rows for every observation")
+    return samples
 
 
 def check_own(observation: Observation, channel: Channel | None = None) -> Sample:
@@ -124,10 +154,21 @@ def check_own(observation: Observation, channel: Channel | None = None) -> Sampl
     if observation.data is None:
         remedy = f"add a line `data {name} = ...`, or pass `--data {name}=FILE`"
         raise ModelError(f"there is no data for `{name}`", observation.span, remedy)
+    declared = Channel.of(observation)
+    channel, notes = channel or declared, []
+    if not channel.is_stream and np.any(channel.repeats != declared.repeats):
+        notes.append(f"this test was designed for {np.asarray(channel.repeats).tolist()} repeats of `{name}`")
     try:
-        return check(channel or Channel.of(observation), observation.data)
+        # Successes alone do not show how many draws they are out of.
+        is_successes = channel.values is Values.BINARY and isinstance(observation.data, Counts)
+        if notes and is_successes and observation.repeats is not None:
+            remedy = "make `repeat` say how many draws the data have; with `effort`, leave `repeat` out"
+            raise ModelError(
+                f"the successes of `{name}` are out of its declared repeats, and the test needs others", None, remedy
+            )
+        return check(channel, observation.data)
     except ModelError as error:
-        error.locate(observation.data_span or observation.span)
+        error.locate(observation.data_span or observation.span, *notes)
         raise
 
 

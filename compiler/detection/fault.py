@@ -6,15 +6,16 @@ false alarms. Where those are a union, a piece's test must beat all of it, and t
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from infsup.compiler.detection.flats import flat_contrast
 from infsup.compiler.detection.prefixes import count_frames, prefix, stream_of
-from infsup.compiler.functionals.contrast import Comparison, Contrast, Start, design_contrast, level_for
-from infsup.compiler.functionals.pairs import budget_for, confusion, is_hidden
+from infsup.compiler.functionals.contrast import Comparison, Contrast, Start, design_contrast, level_for, ratio_at
+from infsup.compiler.functionals.pairs import confusion, is_hidden
 from infsup.compiler.functionals.parts import Part
 from infsup.compiler.plan import Plan
 from infsup.compiler.schemes.product import Product
@@ -22,6 +23,7 @@ from infsup.compiler.schemes.regions import Region, regions
 from infsup.compiler.schemes.worst import program_size
 from infsup.compiler.sets.support import Image
 from infsup.compiler.solve import Solve, precise
+from infsup.compiler.testing.lower import budget_for, is_shift_family
 from infsup.compiler.testing.pairs import check_pair_count
 from infsup.model.affine import Affine, concatenate
 from infsup.model.errors import ModelError, SolveError
@@ -158,7 +160,7 @@ def _follow(watch: _Watch, solve: Solve, piece: Part) -> list[_Caught]:
 
 def _contrast(comparison: Comparison, largest: float, solve: Solve, start: Start) -> Contrast | None:
     try:
-        contrast = design_contrast(comparison, solve, start)
+        contrast = flat_contrast(comparison) or design_contrast(comparison, solve, start)
     except SolveError:
         if math.isinf(largest) and is_hidden(comparison):
             return None
@@ -199,7 +201,7 @@ def _checkpoint(watch: _Watch, step: int, found: list[_Caught]) -> Checkpoint | 
 
 
 def _limits(watch: _Watch, found: list[list[_Caught]], magnitudes: dict[str, list[float]], frames: int) -> AlarmLimits:
-    budget = budget_for(watch.products[-1], watch.target.false_alarm, watch.target.miss)
+    budget = budget_for(watch.target.false_alarm, watch.target.miss, is_shift_family(watch.products[-1]))
     missed = np.full((len(watch.pieces), len(watch.rows)), -np.inf)
     with np.errstate(all="ignore"):
         for index, (piece, row) in enumerate(zip(watch.pieces, found, strict=True)):
@@ -219,6 +221,9 @@ def _missed(watch: _Watch, piece: Part, step: int, caught: _Caught, budget: floa
     """The largest magnitude found that no rule can tell from a nominal signal."""
     distances = [-math.inf]
     for index, comparison in enumerate(watch.comparisons(piece, step)):
+        if budget and (flat := flat_contrast(replace(comparison, levels=(budget, budget)))):
+            distances.append(ratio_at(comparison.high, flat.hardest.points[0]))
+            continue
         if not caught.contrasts and math.isinf(piece.top) and is_hidden(comparison):
             return math.inf
         inside = Start((piece.middle, comparison.low.inside))

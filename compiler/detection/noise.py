@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from infsup.backends.conic import Kind, blocks
+from infsup.compiler.schemes.extents import SOLVED_ENTRIES, plain_extremes
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.conic import ConicSet, conic_set
@@ -16,8 +16,6 @@ from infsup.model.formulas import AllOf, Formula, Inequality, conjuncts, pieces,
 from infsup.model.operators import Array, dense
 from infsup.model.problem import Problem
 from infsup.model.schemes import Gaussian, Observation, Spread
-
-_SOLVED_ENTRIES = 64  # more variances than this take their bounds from the signals' own
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,17 +110,8 @@ def _common_level(noise: Affine) -> tuple[Affine, Array] | None:
 
 
 def _entry_bounds(view: ConicSet, variances: Affine) -> tuple[Array, Array]:
-    image, system = Image.of(view, variances), view.system
-    if variances.rows <= _SOLVED_ENTRIES:
-        low, high = (np.array([image.certify(row).value for row in sign * np.eye(variances.rows)]) for sign in (-1, 1))
-        return -low, high
-    lower, upper = np.full(system.size, -np.inf), np.full(system.size, np.inf)
-    for run, rows in blocks(system.product.cones):
-        if run.kind is Kind.NONNEGATIVE:
-            G, b = system.G[rows], system.b[rows]
-            alone = np.flatnonzero(np.diff(G.indptr) == 1)
-            slopes, columns = G.data[G.indptr[alone]], G.indices[G.indptr[alone]]
-            np.minimum.at(upper, columns[slopes > 0], (b[alone] / slopes)[slopes > 0])
-            np.maximum.at(lower, columns[slopes < 0], (b[alone] / slopes)[slopes < 0])
-    rising, falling = image.matrix.maximum(0), image.matrix.minimum(0)
-    return image.origin + rising @ lower + falling @ upper, image.origin + rising @ upper + falling @ lower
+    image = Image.of(view, variances)
+    if variances.rows > SOLVED_ENTRIES:
+        return plain_extremes(image)
+    low, high = (np.array([image.certify(row).value for row in sign * np.eye(variances.rows)]) for sign in (-1, 1))
+    return -low, high

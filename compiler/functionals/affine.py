@@ -18,7 +18,6 @@ from infsup.compiler.functionals.parts import Part
 from infsup.compiler.functionals.setting import Setting
 from infsup.compiler.plan import Plan
 from infsup.compiler.schemes.gaussian import GaussianFamily
-from infsup.compiler.schemes.worst import program_size
 from infsup.compiler.sets.allowed import describe_direction, unidentified, unseen_direction
 from infsup.compiler.solve import Solve, precise
 from infsup.compiler.testing.pairs import check_pair_count
@@ -36,9 +35,7 @@ _SEARCHED_PAIRS = 6
 
 def plans(problem: Problem, target: Estimate) -> list[Plan]:
     setting = Setting.of(problem, target)
-    count = len(setting.parts)
-    largest = max((part.region for part in setting.parts), key=lambda region: region.view.system.G.nnz)
-    size = program_size([largest, largest])
+    count, size = len(setting.parts), setting.size
     if target.weights is not None:
         structure = (setting.describe(), "The weights are given, so only their worst error is sought.")
         return [Plan("given weights", structure, partial(_given, setting), size, 2 * count)]
@@ -54,6 +51,7 @@ def _designed(setting: Setting, method: str, solve: Solve) -> Estimator:
     contrasts, count = [contrast for _, contrast in designs], len(setting.parts)
     length = max(0.0, *(contrast.ceiling for contrast in contrasts))
     dual = max(0.0, *(contrast.dual for contrast in contrasts))
+    nothing = max(1e-6 * min(each.scale for each in contrasts), 1e-12 * max(abs(each.offset) for each in contrasts))
     estimator: Callable[..., Estimator] = partial(
         LinearEstimator if count == 1 else UnionEstimator,
         method=method,
@@ -61,14 +59,13 @@ def _designed(setting: Setting, method: str, solve: Solve) -> Estimator:
         shape=setting.target.expression.shape,
         confidence=setting.target.confidence,
         risk=length / 2,
-        solver_gap=(length - dual) / length if length > 1e-6 * min(each.scale for each in contrasts) else 0.0,
+        solver_gap=(length - dual) / length if length > nothing else 0.0,
         solver_claim=max(contrast.claim for contrast in contrasts) / 2,
         leak=max(contrast.leak for contrast in contrasts),
         bound=Deferred(partial(_lower_bound, setting, designs)),
     )
     if count == 1:
-        repeats = np.concatenate([channel.feature_repeats for channel in setting.channels])
-        operator = Explicit((contrasts[0].coefficients * repeats)[None])
+        operator = Explicit((contrasts[0].coefficients * setting.repeats)[None])
         return estimator(operator=operator, constant=np.array([contrasts[0].offset + contrasts[0].ceiling / 2]))
     return estimator(
         pieces=count,

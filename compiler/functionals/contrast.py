@@ -22,7 +22,6 @@ from scipy.special import ndtri
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import Linear, stack
-from infsup.backends.protocol import Status
 from infsup.compiler.schemes.family import Scaling
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Region, Window, scaling_at
@@ -30,6 +29,7 @@ from infsup.compiler.schemes.worst import Side, prove, worst
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.sets.support import Image
 from infsup.compiler.solve import Solve
+from infsup.compiler.testing import proposals
 from infsup.compiler.testing.lower import is_shift_family
 from infsup.compiler.testing.pair import affinity
 from infsup.model.errors import SolveError
@@ -215,7 +215,7 @@ def _round(comparison: Comparison, solve: Solve, start: Start, heaviest: float) 
     weight = float(outcome.dual(budget)[0])
     found = [side.hardest(outcome, weight) if weight > 1e-6 else None for side in sides]
     first, second = (old if new is None else new for old, new in zip(start.points, found, strict=True))
-    is_solved = outcome.status in (Status.SOLVED, Status.INACCURATE)
+    is_solved = proposals.is_solved(outcome)
     is_floored = claim <= comparison.floor + 1e-3 * step
     dual = claim if is_solved else -math.inf
     if comparison.shares_scale and is_affine and high.product.is_simple and not is_floored:

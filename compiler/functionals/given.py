@@ -30,8 +30,7 @@ class Given(NamedTuple):
 def certify_weights(setting: Setting, solve: Solve) -> Given:
     target, product = setting.target, setting.product
     weights, offset = dense(target.weights).ravel(), 0.0 if target.offset is None else float(target.offset[0])
-    repeats = np.concatenate([channel.feature_repeats for channel in setting.channels])
-    on_totals = weights / np.maximum(repeats, 1)
+    on_totals = weights / np.maximum(setting.repeats, 1)
     by_channel = np.split(on_totals, np.cumsum([channel.features for channel in setting.channels])[:-1])
     own = np.concatenate([_own_weights(*each) for each in zip(product.families, by_channel, strict=True)])
     level = level_for(product, setting.chance / 2)

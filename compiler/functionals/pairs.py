@@ -1,20 +1,14 @@
-"""Two signals that no procedure tells apart, as far from each other in n / d as can be found.
-
-Errors of at most e and b force the affinity of two distributions below sqrt(e (1 - b)) + sqrt(b (1 - e)).
-Two Gaussians of one covariance need the whitened distance z(e) + z(b), which says more.
-"""
+"""Two signals that no procedure tells apart, as far from each other in n / d as can be found."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.linear import stack
 from infsup.backends.protocol import Status
 from infsup.compiler.functionals.contrast import Comparison, Start, fraction, ratio_at
-from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Window, scaling_at
 from infsup.compiler.solve import precise
 from infsup.compiler.testing.lower import is_shift_family
@@ -31,15 +25,6 @@ class Confusion(NamedTuple):
 
     distance: float
     points: tuple[Array, Array] | None = None
-
-
-def budget_for(product: Product, first: float, second: float) -> float:
-    """Minus the log-affinity up to which no test has errors as small as these."""
-    if first + second >= 1:
-        return 0.0
-    if is_shift_family(product):
-        return float(ndtri(first) + ndtri(second)) ** 2 / 8
-    return -math.log(math.sqrt(first * (1 - second)) + math.sqrt(second * (1 - first)))
 
 
 def confusion(comparison: Comparison, budget: float, start: Start) -> Confusion | None:

@@ -86,6 +86,12 @@ class Part:
     def _extreme(self, side: float) -> tuple[float, Array | None]:
         image, system = self.overview, self.overview.view.system
         if not image.matrix[1:].count_nonzero():
+            if system.product.is_zero.all():
+                # Only equalities hold it, and a solver is slow to confirm that it runs off along them.
+                n = image.matrix[:1].toarray()[0]
+                slope = n - system.transposed @ system.with_equalities_fitted(np.zeros(system.b.size), n)
+                if np.abs(slope).max(initial=0.0) > _FAR * np.abs(n).max(initial=0.0):
+                    return side * math.inf, None
             proved, v = image.maximise(np.array([side, 0.0]))
             return float(side * proved.value / image.origin[1]), v
         numerator, denominator = image.at(system.inside).tolist()

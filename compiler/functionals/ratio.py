@@ -10,7 +10,6 @@ from infsup.compiler.functionals.bins import Binning
 from infsup.compiler.functionals.bisection import Builder
 from infsup.compiler.functionals.setting import Setting
 from infsup.compiler.plan import Plan
-from infsup.compiler.schemes.worst import program_size
 from infsup.compiler.sets.repair import EPSILON
 from infsup.compiler.solve import Solve, precise
 from infsup.compiler.testing.pairs import check_pair_count
@@ -32,11 +31,7 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
     if not math.isfinite(top - bottom):
         remedy = "bound the signals" + ("" if target.denominator else ", or leave `method` out")
         raise ModelError("the target has no bounded range, which bins and bisection both need", target.span, remedy)
-    largest = max((part.region for part in setting.parts), key=lambda region: region.view.system.G.nnz)
-    structure, size = (
-        [setting.describe(), f"The target ranges from {bottom:.6g} to {top:.6g}."],
-        program_size([largest] * 2),
-    )
+    structure, size = [setting.describe(), f"The target ranges from {bottom:.6g} to {top:.6g}."], setting.size
     if target.method == "bins":
         check_pair_count(math.comb((target.bins or 1) - 1, 2), setting.product.size, target.span)
         pairs = math.comb(count * (target.bins or _USUAL_BINS), 2)
@@ -65,7 +60,7 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
         shape=setting.target.expression.shape,
         confidence=setting.target.confidence,
         risk=risk,
-        solver_gap=_gap(builders),
+        solver_gap=_gap(builders) if length > 1e-6 * (top - bottom) else 0.0,
         leak=max((contrast.leak for contrast in contrasts), default=0.0),
         bound=bound,
         pieces=count,
@@ -113,7 +108,6 @@ def _by_bins(setting: Setting, solve: Solve) -> Estimator:
 
 def _binned(binning: Binning, bound: Deferred[LowerBound], notes: tuple[str, ...] = ()) -> BinsEstimator:
     setting, pairs = binning.setting, binning.pairs[0]
-    worst = int(np.argmax(pairs.log_risks)) if pairs.log_risks.size else None
     return BinsEstimator(
         method="bins",
         channels=setting.channels,
@@ -121,9 +115,7 @@ def _binned(binning: Binning, bound: Deferred[LowerBound], notes: tuple[str, ...
         shape=setting.target.expression.shape,
         confidence=setting.target.confidence,
         risk=binning.risk,
-        solver_gap=0.0
-        if worst is None
-        else min(max(float(pairs.floors[worst] / pairs.log_risks[worst]) - 1, 0.0), 1.0),
+        solver_gap=pairs.gap,
         leak=pairs.leak,
         bound=bound,
         edges=binning.edges,

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from infsup.backends.conic import ConicSize
 from infsup.compiler.functionals.contrast import Comparison, Start, ratio_at
-from infsup.compiler.functionals.pairs import Confusion, budget_for, confusion
+from infsup.compiler.functionals.pairs import Confusion, confusion
 from infsup.compiler.functionals.parts import Part
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import regions
+from infsup.compiler.schemes.supports import channels_of
+from infsup.compiler.schemes.worst import program_size
+from infsup.compiler.testing.lower import budget_for, is_shift_family
 from infsup.model.affine import Affine
 from infsup.model.errors import ModelError
 from infsup.model.limits import HYPOTHESIS_PAIRS, UNION_PIECES
@@ -58,9 +63,19 @@ class Setting:
             p.overview.view.system.is_bounded for p in self.parts
         )
 
-    @property
+    @cached_property
     def channels(self) -> tuple[Channel, ...]:
-        return tuple(map(Channel.of, self.problem.observations))
+        return channels_of(self.problem, [self.parts[0].region.product])
+
+    @property
+    def repeats(self) -> Array:
+        """Of each feature."""
+        return np.concatenate([channel.feature_repeats for channel in self.channels])
+
+    @property
+    def size(self) -> ConicSize:
+        """Of the largest contrast's program."""
+        return program_size([max((part.region for part in self.parts), key=lambda each: each.view.system.G.nnz)] * 2)
 
     def describe(self) -> str:
         shape = "convex" if len(self.parts) == 1 else f"a union of {len(self.parts):,} convex pieces"
@@ -72,7 +87,7 @@ class Setting:
 
     def lower_bound(self, searches: Iterable[tuple[Comparison, Start]]) -> LowerBound:
         """Half the distance between two signals that cannot be told apart. The first search starts at the hardest."""
-        budget = budget_for(self.product, self.chance, self.chance)
+        budget = budget_for(self.chance, self.chance, is_shift_family(self.product))
         best = Confusion(0.0)
         hardest: tuple[Mapping[str, Array], ...] = ()
         with np.errstate(all="ignore"):

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from infsup.backends.conic import Array, Kind, blocks, triangle, unpack
+from infsup.compiler.schemes.extents import extremes
 from infsup.compiler.sets.conic import ConicSet
 from infsup.compiler.sets.support import Image
 from infsup.model.affine import Affine
@@ -31,20 +31,6 @@ def noise_range(view: ConicSet, observation: Observation) -> NoiseRange:
         return _of_matrices(image, side)
     lowest, highest = extremes(view, image.matrix.toarray(), image.origin)
     return NoiseRange(np.diag(np.maximum(lowest, 0.0)), np.diag(highest) if np.isfinite(highest).all() else None)
-
-
-def extremes(view: ConicSet, rows: Array, origin: Array) -> tuple[Array, Array]:
-    """Proved bounds on each entry of `origin + rows @ v`. They are equal where the equalities fix it."""
-    system = view.system
-    anchor, lengths = system.inside, np.abs(rows).max(axis=1, initial=0.0)
-    directions, which = np.unique(rows / np.where(lengths > 0, lengths, 1.0)[:, None], axis=0, return_inverse=True)
-    moves, free = np.zeros((2, len(directions))), system.free_directions
-    for index, direction in enumerate(directions):
-        if np.abs(direction @ free).max(initial=0.0) > 1e-14:
-            image = Image(view, sp.csr_array(direction[None]), -direction[None] @ anchor)
-            moves[:, index] = [sign * image.certify(np.array([sign])).value for sign in (-1.0, 1.0)]
-    lowest, highest = origin + rows @ anchor + moves[:, which.ravel()] * lengths
-    return lowest, highest
 
 
 def _of_matrices(image: Image, side: int) -> NoiseRange:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from infsup.backends.conic import Array, Cones, Kind, blocks
 from infsup.backends.depth import ConeProduct
+from infsup.compiler.schemes.extents import single_rows, variable_bounds
 from infsup.compiler.schemes.family import Scaling
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.supports import with_supports
@@ -113,17 +114,12 @@ def regions(
 def _with_implied_equalities(view: ConicSet) -> ConicSet:
     """Bounds that meet, such as a rate that is at most zero, become the equality that they mean."""
     G, b, product = view.system.G, view.system.b, view.system.product
-    is_linear = ((product.widths == 1) & ~product.is_zero)[product.owners]
-    rows = np.flatnonzero(is_linear & (np.diff(G.indptr) == 1))
-    columns, slopes = G.indices[G.indptr[rows]], G.data[G.indptr[rows]]
-    lower, upper = np.full(G.shape[1], -np.inf), np.full(G.shape[1], np.inf)
-    np.minimum.at(upper, columns[slopes > 0], b[rows][slopes > 0] / slopes[slopes > 0])
-    np.maximum.at(lower, columns[slopes < 0], b[rows][slopes < 0] / slopes[slopes < 0])
+    lower, upper = variable_bounds(view.system)
     is_fixed = np.isfinite(upper - lower) & (upper - lower <= 4 * EPSILON * np.abs(upper))
     if not is_fixed.any():
         return view
-    is_kept = np.ones(b.size, bool)
-    is_kept[rows[is_fixed[columns]]] = False
+    is_kept, rows = np.ones(b.size, bool), single_rows(view.system)
+    is_kept[rows[is_fixed[G.indices[G.indptr[rows]]]]] = False
     cones = [run._replace(copies=int(is_kept[own].sum()) // run.width) for run, own in blocks(product.cones)]
     fixed = np.flatnonzero(is_fixed)
     system = System(

@@ -4,19 +4,25 @@ A union in a draw is no union of hypotheses: one distribution may spread over al
 enters as its convex hull, which also holds the mean.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from infsup.compiler.schemes.bounded import BoundedFamily
+from infsup.compiler.schemes.extents import SOLVED_ENTRIES, extremes, plain_extremes
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Image
 from infsup.model.errors import ModelError
 from infsup.model.formulas import AllOf, AnyOf, Formula, Hull, conjuncts, count_pieces, pieces, variables_of
+from infsup.model.operators import Array
 from infsup.model.problem import Problem
 from infsup.model.schemes import Bounded
+from infsup.runtime.data import Channel, Values
+
+_ROOM = 1e-6  # of a support's width, for data that were rounded on its edge
 
 
 def with_supports(problem: Problem, product: Product, formula: Formula, subject: str | None) -> tuple[Formula, Product]:
@@ -64,3 +70,23 @@ def _is_bounded(support: Image) -> bool:
     """A set is bounded if it is so along each axis and against their sum."""
     axes = np.eye(support.origin.size)
     return all(support.certify(direction).value < np.inf for direction in (*axes, -axes.sum(axis=0)))
+
+
+def channels_of(problem: Problem, products: Iterable[Product]) -> tuple[Channel, ...]:
+    """A real bounded observation refuses data outside a box that holds its support in each of the products."""
+    channels = list(map(Channel.of, problem.observations))
+    for index, families in enumerate(zip(*(product.families for product in products), strict=True)):
+        supports = {each.origins or each: each.support for each in families if isinstance(each, BoundedFamily)}
+        if supports and channels[index].values is Values.REAL:
+            lows, highs = zip(*(_box(support) for support in supports.values() if support), strict=True)
+            limits = np.array([np.min(lows, axis=0), np.max(highs, axis=0)])
+            limits += np.outer([-1, 1], _ROOM * np.ptp(limits, axis=0) + 1e-12 * np.abs(limits).max(axis=0))
+            channels[index] = replace(channels[index], limits=limits.reshape(2, *channels[index].shape))
+    return tuple(channels)
+
+
+def _box(support: Image) -> tuple[Array, Array]:
+    plain = plain_extremes(support)
+    if np.isfinite(plain).all() or support.origin.size > SOLVED_ENTRIES:
+        return plain
+    return extremes(support.view, support.matrix.toarray(), support.origin)

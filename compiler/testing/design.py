@@ -11,17 +11,17 @@ import numpy as np
 from infsup.backends.conic import Array
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Region, regions
+from infsup.compiler.schemes.supports import channels_of
 from infsup.compiler.solve import Solve
 from infsup.compiler.testing import quadratic
 from infsup.compiler.testing.effort import Shares, counts_draws, design_effort, in_whole_draws, with_effort
 from infsup.compiler.testing.lifting import lifted_regions
 from infsup.compiler.testing.lower import is_shift_family, least_error, needed_repeats
-from infsup.compiler.testing.overlap import diagnose
+from infsup.compiler.testing.overlap import Trouble, diagnose
 from infsup.compiler.testing.pairs import Pairs, design_pairs, rival_pairs
 from infsup.model.errors import ModelError
 from infsup.model.problem import Problem
 from infsup.model.targets import Hypothesis, HypothesisTest
-from infsup.runtime.data import Channel
 from infsup.runtime.procedure import Deferred, LowerBound
 from infsup.runtime.testing.assembly import Detectors
 from infsup.runtime.testing.detectors import Statistic, chance
@@ -29,7 +29,6 @@ from infsup.runtime.testing.rules import FixedRule, Rule
 from infsup.runtime.testing.sequential import SequentialRule, horizon
 
 _MOST_TRIES = 20
-_CERTAIN = -10.0  # a log-risk that will do for two distributions with nothing in common
 
 
 class _Pieces(NamedTuple):
@@ -67,6 +66,8 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
     pairs, effort = found.pairs, found.effort
 
     trouble = diagnose(problem, target, pieces.regions, owners, pairs)
+    if effort and effort.log_risk < -1e-9 and trouble.notes:
+        trouble = Trouble(("In whole draws, the effort is too small to tell the hypotheses apart. Allow more.",))
     hardest = _hardest(problem, pieces, pairs)
     for name in trouble.overlap or ():
         place = found.detectors.names.index(name)
@@ -76,7 +77,7 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
     shared: dict[str, Any] = {
         "method": method,
         "notes": trouble.notes,
-        "solver_gap": max(_gap(pairs), effort.gap if effort else 0.0),
+        "solver_gap": max(pairs.gap, effort.gap if effort else 0.0),
         "leak": pairs.leak,
         "wanted_risk": target.risk,
         "repeats_lower_bound": needed_repeats(affinity, target.risk, is_shift) if target.risk else None,
@@ -113,7 +114,7 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
 
 
 def _designed(problem: Problem, target: HypothesisTest, pieces: _Pieces, is_lifted: bool, solve: Solve) -> _Design:
-    statistic = Statistic(tuple(map(Channel.of, problem.observations)))
+    statistic = Statistic(channels_of(problem, {region.product for region in pieces.regions}))
     if is_lifted:
         statistic, pairs = quadratic.design_lifted(problem, statistic, pieces.regions, pieces.places, solve)
     else:
@@ -191,10 +192,3 @@ def _hardest(problem: Problem, pieces: _Pieces, pairs: Pairs) -> list[Mapping[st
         row, side = order[place // 2], place % 2
         points[owner] = found[pairs.places[row, side]].point(pairs.points[row][side])
     return [problem.named(points[owner]) for owner in sorted(points)]
-
-
-def _gap(pairs: Pairs) -> float:
-    """The largest among the pairs that bear on the risk."""
-    floors = np.maximum(pairs.floors, 2 * pairs.log_risks.max() - 30)
-    is_open = (floors < pairs.log_risks) & ((pairs.floors > -np.inf) | (pairs.log_risks > _CERTAIN))
-    return float((1 - pairs.log_risks[is_open] / floors[is_open]).max(initial=0.0))

@@ -17,7 +17,8 @@ import scipy.linalg
 from infsup.backends.builder import ProgramBuilder
 from infsup.backends.conic import Array, Kind, blocks, pack
 from infsup.backends.linear import Linear
-from infsup.compiler.schemes.noise_range import NoiseRange, extremes, noise_range
+from infsup.compiler.schemes.extents import extremes
+from infsup.compiler.schemes.noise_range import NoiseRange, noise_range
 from infsup.compiler.schemes.product import Product
 from infsup.compiler.schemes.regions import Region, regions
 from infsup.compiler.sets.allowed import allowed, emptiness

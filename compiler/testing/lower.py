@@ -1,7 +1,7 @@
 """What no test can beat, from two distributions of log-affinity l that it must tell apart.
 
-One of its two errors is at least (1 - sqrt(1 - exp(2 l))) / 2. For two Gaussians that differ only by a shift, the least
-is exactly Q(sqrt(-2 l)).
+Errors of at most e and b need exp(l) <= sqrt(e (1 - b)) + sqrt(b (1 - e)). Two Gaussians that differ only by a shift
+need the whitened distance sqrt(-8 l) >= z(e) + z(b), which says more.
 """
 
 import math
@@ -21,16 +21,18 @@ def least_error(log_affinity: float, is_shift: bool) -> float:
     return float(ndtr(-math.sqrt(-twice))) if is_shift else math.exp(twice) / (2 + 2 * math.sqrt(-math.expm1(twice)))
 
 
-def needed_affinity(risk: float, is_shift: bool) -> float:
-    """No test has this risk between distributions of a larger log-affinity."""
-    if risk >= 0.5:
+def budget_for(first: float, second: float, is_shift: bool) -> float:
+    """Minus the log-affinity up to which no test has errors as small as these."""
+    if first + second >= 1:
         return 0.0
-    return -(float(ndtri(risk)) ** 2) / 2 if is_shift else (math.log(4 * risk) + math.log1p(-risk)) / 2
+    if is_shift:
+        return float(ndtri(first) + ndtri(second)) ** 2 / 8
+    return -math.log(math.sqrt(first * (1 - second)) + math.sqrt(second * (1 - first)))
 
 
 def needed_repeats(log_affinity: float, risk: float, is_shift: bool) -> int | None:
     """The repeats that every test needs, or `None` if no number is enough."""
-    if (needed := needed_affinity(risk, is_shift)) == 0:
+    if (needed := -budget_for(risk, risk, is_shift)) == 0:
         return 1
     ratio = needed / log_affinity if log_affinity < 0 else math.inf
     return max(math.ceil(ratio * (1 - 1e-9)), 1) if ratio < math.inf else None

@@ -16,6 +16,7 @@ from infsup.model.targets import HypothesisTest
 
 _PAIRS_SEARCHED = 10
 _ALIKE = -1e-8  # a log-affinity that solvers' errors explain, where no detector could be proved
+_NEARLY_ALIKE = -1e-5
 _SHOWN_ENTRIES = 6
 
 
@@ -59,6 +60,10 @@ def diagnose(
         if target.detector == "affine" and any(isinstance(each, UnknownNoise) for each in regions[0].product.families):
             note += ' They may differ only in their noise: try `detector = "quadratic"`.'
         return Trouble((note, *more))
+    is_bounded = all(regions[place].view.system.is_bounded for place in pairs.places[row])
+    if pairs.affinities[row] >= _NEARLY_ALIKE and not is_bounded:
+        note = f"`{one}` and `{other}` are unbounded, and far out their observations are all but alike."
+        return Trouble((f"{note} Bound the signals, or separate them by more.", *more))
     message = f"the solver's answer proves no detector between `{one}` and `{other}`"
     if target.risk:
         raise SolveError(message, target.span, "try another backend, or higher limits")

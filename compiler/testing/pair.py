@@ -71,7 +71,6 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
     )
     level = -shared if -np.inf < shared < 0 else 1.0
     propose = by_affinity if first.product.is_simple else by_moments
-    is_cut_short = solve.settings.iterations is not None or solve.settings.seconds is not None
     growth = np.ones(first.product.size)
     for attempt in range(_ROUNDS):
         if best.log_risk == 0 and _coincide(regions, best):
@@ -103,7 +102,9 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
         if is_scaled and best.log_risk < 0 and is_tight(best.log_risk, best.floor, solve.settings):
             break
         has_stalled = best.log_risk >= before.log_risk * (1 + 1e-9) and 0.1 < -proposal.claim / level < 10
-        if (attempt and has_stalled and not proposal.is_capped.any()) or (is_cut_short and not proposal.is_solved):
+        if (attempt and has_stalled and not proposal.is_capped.any()) or (
+            solve.is_cut_short and not proposal.is_solved
+        ):
             break
         if best.affinity == -np.inf and best.log_risk < _CERTAIN:
             break

@@ -135,7 +135,7 @@ def _refined(
     solve: Solve,
 ) -> Pair:
     """Solve, and again at the scale of the answer or with a wider margin until it is proved."""
-    margin, is_cut_short = _MARGIN, solve.settings.iterations is not None or solve.settings.seconds is not None
+    margin = _MARGIN
     for _ in range(_ROUNDS):
         frames = [
             Frame.of(block, index, list(zip(regions, anchors, strict=True)), level)
@@ -177,7 +177,9 @@ def _refined(
         ]
         anchors = [anchor if middle is None else middle for anchor, middle in zip(anchors, middles, strict=True)]
         is_scaled = 1e-2 < -claim / level < 1e2
-        if (is_scaled and log_risk - claim <= solve.settings.gap / 10 * -claim) or (is_cut_short and not is_solved):
+        if (is_scaled and log_risk - claim <= solve.settings.gap / 10 * -claim) or (
+            solve.is_cut_short and not is_solved
+        ):
             break
         if claim > -1e-6 * level and (level < 1e-8 or best.log_risk < -1e-3 * level):
             break

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
-from infsup.runtime.data import Channel, Sample, check
+from infsup.runtime.data import Sample, check_all
+from infsup.runtime.monitor import Monitor
 from infsup.runtime.procedure import Deferred, Procedure
 
 Memory = tuple[Array, ...]  # all that a rule keeps of past frames, with a leading batch axis
@@ -57,16 +58,20 @@ class AlarmRule(Procedure, ABC):
     limits: Deferred[AlarmLimits]
 
     @property
+    def _limits(self) -> AlarmLimits:
+        return self.limits.get() or AlarmLimits()
+
+    @property
     def lower_bound(self) -> Any:
-        return self.limits.get().value
+        return self._limits.value
 
     @property
     def lower_bound_method(self) -> str | None:
-        return self.limits.get().method
+        return self._limits.method
 
     @property
     def scenarios(self) -> tuple[Scenario, ...]:
-        return self.limits.get().scenarios
+        return self._limits.scenarios
 
     @abstractmethod
     def thresholds(self, rows: Array) -> Array: ...
@@ -103,57 +108,34 @@ class AlarmRule(Procedure, ABC):
 
     def trace(self, frames: Any = None, /, **data: Any) -> Trace:
         """The statistic and the threshold at each frame. Give the frames, or each observation's by name."""
-        samples = {
-            channel.name: each if isinstance(each, Sample) else check(channel, np.asarray(each), may_be_batch=True)
-            for channel, each in _by_channel(self.channels, frames, data)
-        }
+        samples = check_all(self.channels, frames, data)
         _, trace = self.follow((), 0, samples)
         is_batch = any(sample.is_batch for sample in samples.values())
         return trace if is_batch else trace._replace(statistic=trace.statistic[0])
 
-    def monitor(self) -> Monitor:
-        return Monitor(self)
+    def monitor(self) -> AlarmMonitor:
+        """A fresh stream, to feed one frame at a time."""
+        return AlarmMonitor(self)
 
 
-class Monitor:
-    """One stream, a frame at a time. `alarm` is the row of the first alarm, and `statistic` the latest frame's."""
+class AlarmMonitor(Monitor):
+    """`alarm` is the row of the alarm, and `statistic` and `threshold` are the latest frame's."""
 
     def __init__(self, rule: AlarmRule) -> None:
-        self.rule = rule
-        self.frames = 0
-        self.alarm: int | None = None
-        self.accepted: list[str] = []
-        self.statistic = self.threshold = float("nan")
+        super().__init__(rule.channels)
+        self._rule = rule
         self._memory: Memory = ()
+        self.alarm: int | None = None
+        self.statistic = self.threshold = float("nan")
 
-    def update(self, frame: Any = None, /, **data: Any) -> bool:
-        """Take one frame, or each observation's by name. Return whether the alarm has been raised so far."""
-        samples = {
-            channel.name: check(replace(channel, is_stream=False), _one_frame(channel, each))
-            for channel, each in _by_channel(self.rule.channels, frame, data)
-        }
-        self._memory, trace = self.rule.follow(self._memory, self.frames, samples)
+    def _take(self, samples: Mapping[str, Sample]) -> bool:
+        self._memory, trace = self._rule.follow(self._memory, self.steps, samples)
         self.statistic, self.threshold = float(trace.statistic[0, 0]), float(trace.threshold[0])
-        if self.alarm is None and self.statistic > self.threshold:
-            self.alarm = self.frames
-            self.accepted = self.rule.verdict(self._memory, np.array([self.alarm])).get("accepted", [[]])[0]
-        self.frames += 1
+        if self.statistic > self.threshold:
+            self.alarm = self.steps
+            self.accepted = self._rule.verdict(self._memory, np.array([self.alarm])).get("accepted", [[]])[0]
         return self.alarm is not None
 
     def __repr__(self) -> str:
         state = "no alarm" if self.alarm is None else f"alarm at row {self.alarm}"
-        return f"<infsup.Monitor: {self.frames:,} of {self.rule.horizon:,} frames, {state}>"
-
-
-def _one_frame(channel: Channel, frame: Any) -> Array:
-    """A frame may come as a flat row, as it does in a file."""
-    values = np.asarray(frame)
-    return values.reshape(channel.shape) if values.shape == (np.prod(channel.shape),) else values
-
-
-def _by_channel(channels: Sequence[Channel], only: Any, data: Mapping[str, Any]) -> list[tuple[Channel, Any]]:
-    if only is not None and not data and len(channels) == 1:
-        return [(channels[0], only)]
-    if only is not None or sorted(data) != sorted(channel.name for channel in channels):
-        raise ModelError(f"give the data by name: {', '.join(f'`{channel.name}=...`' for channel in channels)}")
-    return [(channel, data[channel.name]) for channel in channels]
+        return f"<monitor after {self.steps:,} of {self._rule.horizon:,} frames: {state}>"

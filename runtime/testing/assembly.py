@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
+from infsup.runtime.data import check_all
 from infsup.runtime.testing.detectors import Detector, Statistic, chance
 from infsup.runtime.testing.shifts import best_shifts, least_repeats
 
@@ -132,7 +133,7 @@ class Assembly:
         return accepted
 
     def __call__(self, /, **data: Any) -> list[str] | list[list[str]]:
-        samples = self.detectors.statistic.checked(data)
+        samples = check_all(self.detectors.statistic.channels, None, data)
         accepted = self.detectors.named(self.accepts(self.detectors.statistic.totals(samples)))
         return accepted if any(sample.is_batch for sample in samples.values()) else accepted[0]
 

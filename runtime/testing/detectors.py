@@ -16,8 +16,7 @@ import scipy.linalg
 
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
-from infsup.model.schemes import Counts
-from infsup.runtime.data import Channel, Sample, Values, check
+from infsup.runtime.data import Channel, Sample, Values, check_all
 
 _SMALLEST = float(np.finfo(float).tiny)
 
@@ -51,16 +50,6 @@ class Statistic:
 
     def repeated(self, times: int) -> Statistic:
         return replace(self, channels=tuple(replace(each, repeats=each.repeats * times) for each in self.channels))
-
-    def checked(self, data: Mapping[str, Any], may_be_batch: bool = True) -> dict[str, Sample]:
-        names = [channel.name for channel in self.channels]
-        if sorted(data) != sorted(names):
-            raise ModelError(f"this needs data for {_listed(names)}, and was given {_listed(list(data)) or 'none'}")
-        given = {name: each if isinstance(each, Counts) else np.asarray(each) for name, each in data.items()}
-        samples = {channel.name: check(channel, given[channel.name], may_be_batch) for channel in self.channels}
-        if len({(len(sample), sample.is_batch) for sample in samples.values()}) > 1:
-            raise ModelError("a batch needs the same number of rows for every observation")
-        return samples
 
     def totals(self, samples: Mapping[str, Sample]) -> Array:
         """One row for each row of the batch."""
@@ -118,7 +107,7 @@ class Detector:
         return chance(self.log_risk)
 
     def __call__(self, /, **data: Any) -> Array | float:
-        samples = self.statistic.checked(data)
+        samples = check_all(self.statistic.channels, None, data)
         values: Array = self.statistic.totals(samples) @ self.coefficients + self.offset
         return values if any(sample.is_batch for sample in samples.values()) else float(values[0])
 

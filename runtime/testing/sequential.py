@@ -18,6 +18,7 @@ import numpy as np
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array
 from infsup.runtime.data import Sample
+from infsup.runtime.monitor import Monitor
 from infsup.runtime.testing.assembly import CHUNK, Detectors
 from infsup.runtime.testing.rules import Rule
 from infsup.runtime.testing.shifts import MOST_REPEATS
@@ -46,9 +47,9 @@ class SequentialRule(Rule):
         stop = f"stops within {self.repeats:,} steps" if self.repeats else "may never stop"
         return f"For every signal that a hypothesis allows, the test {stop}. When it stops it {self._promise()}."
 
-    def monitor(self) -> Monitor:
+    def monitor(self) -> SequentialMonitor:
         """A fresh run, to feed one step at a time."""
-        return Monitor(self)
+        return SequentialMonitor(self)
 
     def apply(self, samples: Mapping[str, Sample]) -> dict[str, Any]:
         steps = {name: self._in_steps(sample) for name, sample in samples.items()}
@@ -120,32 +121,19 @@ class _Run:
         }
 
 
-class Monitor:
+class SequentialMonitor(Monitor):
     """A sequential test in progress. It keeps running sums, and no observations."""
 
     def __init__(self, rule: SequentialRule) -> None:
+        super().__init__(rule.channels)
         self._run = _Run(rule, 1)
+        self.stopped_at: int | None = None
 
-    def update(self, /, **data: Any) -> bool:
-        """Take one step, given by observation name, and say whether the test has stopped for good."""
-        run, statistic = self._run, self._run.rule.detectors.statistic
-        if self.stopped_at is None:
-            run.advance(np.zeros(1, int), statistic.totals(statistic.checked(data, may_be_batch=False))[:, None])
+    def _take(self, samples: Mapping[str, Sample]) -> bool:
+        self._run.advance(np.zeros(1, int), self._run.rule.detectors.statistic.totals(samples)[:, None])
+        if self._run.stopped_at[0] < _NEVER:
+            self.stopped_at, self.accepted = self._run.steps, self.remaining
         return self.stopped_at is not None
-
-    @property
-    def steps(self) -> int:
-        return self._run.steps
-
-    @property
-    def stopped_at(self) -> int | None:
-        step = int(self._run.stopped_at[0])
-        return step if step < _NEVER else None
-
-    @property
-    def accepted(self) -> list[str]:
-        """Empty until the test stops."""
-        return list(self._run.outcome()["accepted"][0])
 
     @property
     def remaining(self) -> list[str]:
@@ -153,5 +141,5 @@ class Monitor:
         return list(self._run.outcome()["remaining"][0])
 
     def __repr__(self) -> str:
-        state = "running" if self.stopped_at is None else "stopped"
-        return f"<infsup.Monitor {state} after {self.steps:,} steps: {', '.join(self.remaining) or 'none'} left>"
+        state = "stopped" if self.has_decided else "running"
+        return f"<monitor after {self.steps:,} steps: {state}, with {', '.join(self.remaining) or 'none'} left>"

@@ -209,13 +209,12 @@ def test_the_monitor_agrees_with_a_file_of_frames(options, tmp_path):
     frames = 1e6 + np.random.default_rng(4).standard_normal((6, 4, 5)) / 2
     frames[4:] += 3
     monitor, trace = result.monitor(), result.trace(frames)
-    for row, frame in enumerate(frames):
-        assert monitor.update(frame if row % 2 else frame.ravel()) == (row >= 4)
+    for row, frame in enumerate(frames[:5]):
+        assert monitor.update(frame if row % 2 else frame.ravel()) == (row == 4)
         assert (monitor.statistic, monitor.threshold) == pytest.approx(np.array(trace)[:, row], nan_ok=True)
     assert monitor.alarm == result.apply(y=frames.reshape(6, 20)).alarm == 4
     assert result.apply(y=frames[:4]).alarm is None
-    with pytest.raises(infsup.ModelError, match="7 frames"):
-        monitor.update(frames[0])
+    assert monitor.update(frames[5]) and (monitor.steps, monitor.alarm) == (5, 4)
     with pytest.raises(infsup.ModelError, match="12 frames"):
         result.apply(y=np.concatenate([frames, frames]))
 
@@ -239,4 +238,4 @@ def test_a_monitor_survives_a_bad_frame_and_does_not_grow():
     assert not any(monitor.update(np.zeros(1000)) for _ in range(200))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert monitor.frames == 200 and peak < 40 * 8000
+    assert monitor.steps == 200 and peak < 40 * 8000

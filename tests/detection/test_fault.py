@@ -9,6 +9,7 @@ from scipy import stats
 
 import infsup
 from infsup import examples
+from infsup.compiler.detection import fault
 
 z = stats.norm.isf
 STEPS = """
@@ -190,8 +191,10 @@ def test_the_monitor_agrees_with_a_file_of_frames(tmp_path):
     applied = result.apply(y=frames)
     assert (monitor.alarm, monitor.accepted) == (applied.alarm, applied.accepted) and applied.accepted[0] == "step[2]"
     assert (result.apply(y=frames[:3]).alarm, result.apply(y=frames[:3]).accepted) == (None, [])
+    quiet = result.monitor()
+    assert not any(quiet.update(0) for _ in range(4))
     with pytest.raises(infsup.ModelError, match="5 frames"):
-        monitor.update(0)
+        quiet.update(0)
 
 
 @pytest.mark.parametrize(
@@ -212,3 +215,49 @@ def test_refusals(text, words):
 def test_counts_with_no_bound_on_their_rate_get_no_guarantee():
     with pytest.raises(infsup.InfsupError, match=r"upper bound|no fault can be told"):
         jumps("poisson(base + u)", signals="signal base in box(0, inf)", backend="clarabel")
+
+
+def test_discrete_frames_by_enumeration():
+    text = """
+        signal u in reals(6)
+        signal rho in reals()
+        observe y ~ discrete([0.9, 0.08, 0.02] + u[:, None] * [-1, 0, 1])
+        hypothesis calm: u == 0
+        hypothesis worn[k in [0, 2]]: u[:k] == 0 and u[k:] >= rho
+        detect fault: calm vs worn with false_alarm = 0.1, miss = 0.2, magnitude = rho, at = [3, 5]
+    """
+    result, streams = solved(text), np.indices((3,) * 6).reshape(6, -1).T
+    rows = alarms(result, y=streams)
+
+    def chances(u):
+        return (np.array([0.9, 0.08, 0.02]) + np.outer(u, [-1, 0, 1]))[range(6), streams].prod(axis=1)
+
+    assert 0 < chances(np.zeros(6)) @ np.isfinite(rows) <= 0.1
+    for k, step in [(0, 0), (0, 1), (2, 1)]:
+        size = result.magnitude[f"worn[{k}]"][step]
+        assert size < 0.9 and chances(size * (np.arange(6) >= k)) @ (rows > result.at[step]) <= 0.2
+
+
+@pytest.mark.parametrize(
+    ("signals", "scheme", "is_flat"),
+    [
+        ("signal m in reals()", "gaussian(m + u, cov = toeplitz(0.6 ^ range(5)))", True),
+        ("signal m in reals(2)", "subgaussian(1e6 + m[0] + 1e-6 * m[1] * range(5) + u, sigma = 1e-2)", True),
+        ("signal m in box(-100, 100)\nassume rho >= 0", "gaussian(m + u, sigma = [1, 2, 3, 4, 5])", True),
+        ("signal m in box(-0.1, 0.1)", "gaussian(m + u, sigma = 1)", False),
+        ("signal m in complex()", "gaussian(m + (1 + 2j) * u, sigma = 1)", True),
+    ],
+)
+def test_the_closed_form_agrees_with_the_programs(signals, scheme, is_flat, monkeypatch):
+    found, flat_contrast = [], fault.flat_contrast
+    monkeypatch.setattr(fault, "flat_contrast", lambda each: found.append(flat_contrast(each)) or found[-1])
+    direct = jumps(scheme, signals=signals)
+    assert any(found) == is_flat
+    bounds = direct.lower_bound
+    monkeypatch.setattr(fault, "flat_contrast", lambda each: None)
+    programmed = jumps(scheme, signals=signals)
+    for name in direct.magnitude:
+        assert direct.magnitude[name] == pytest.approx(programmed.magnitude[name], rel=1e-4)
+        assert bounds[name] == pytest.approx(programmed.lower_bound[name], rel=1e-4)
+    for mine, theirs in zip(direct.checkpoints, programmed.checkpoints, strict=True):
+        assert mine.weights == pytest.approx(theirs.weights, abs=2e-3 * np.abs(theirs.weights).max())

@@ -242,3 +242,40 @@ def test_too_many_pairs_are_refused_at_planning():
         test t: A vs B"""
     with pytest.raises(ModelError, match="1,000,000 pairwise detectors"):
         infsup.compile(text).explain()
+
+
+def test_successes_are_never_read_as_out_of_other_repeats():
+    head = X + "observe y ~ bernoulli(x){}\ndata y = {}"
+    for options in ("with risk = 0.01", "with effort = box([0], 2), risk = 0.01"):
+        with pytest.raises(ModelError, match=r"(?s)out of its declared repeats.*designed for \d+ repeats"):
+            between(head.format(" repeat 20", "counts(15)"), "x <= 0.4", "x >= 0.6", options)
+    for repeats in ("", " repeat 300"):
+        result = between(head.format(repeats, "counts(200)"), "x <= 0.4", "x >= 0.6", "with risk = 0.01")
+        assert result.accepted == ["B"]
+    with pytest.raises(ModelError, match="designed for 226 repeats"):
+        between(head.format("", "[0, 1, 1]"), "x <= 0.4", "x >= 0.6", "with risk = 0.01")
+    with pytest.raises(ModelError, match=r"for successes, write `counts"):
+        between(head.format(" repeat 20", "15"), "x <= 0.4", "x >= 0.6")
+
+
+@pytest.mark.parametrize("support", ["box(1, 5)", "{u in reals(): abs(u - 3) <= 2}", "box(1, 2) | box(4, 5)"])
+@pytest.mark.parametrize("target", ["test t: A vs B", "estimate t: x with confidence = 0.9"])
+def test_data_outside_the_support_are_named_by_row(support, target):
+    head = X + f"observe y ~ bounded(x, support = {support}) repeat 3\n"
+    result = solved(head + "hypothesis A: x <= 2\nhypothesis B: x >= 4\n" + target)
+    result.apply(y=[1, 5, 5])
+    for wrong in (70, 0.99):
+        with pytest.raises(ModelError, match=r"(?s)in row 3.*support"):
+            result.apply(y=[1, 5, wrong])
+
+
+def test_hypotheses_that_meet_only_at_infinity_say_so():
+    head = X + "signal background in reals()\nobserve y ~ poisson([x + background, 5 * background])"
+    result = between(head, "x == 0", "x >= 20", "with risk = 0.01")
+    assert result.risk == 1 and "Bound the signals" in result.notes[0]
+
+
+def test_an_effort_of_too_few_draws_says_so():
+    head = "signal x in box([0, 0], 1)\nobserve y ~ bernoulli(x)"
+    result = between(head, "x[1] <= x[0]", "x[1] >= x[0] + 0.1", "with effort = simplex(2)")
+    assert result.risk == 1 and "effort is too small" in result.notes[0]

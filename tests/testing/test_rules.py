@@ -111,6 +111,8 @@ def test_a_monitor_agrees_with_the_whole_stream_in_constant_memory():
     assert (monitor.accepted, monitor.stopped_at) == (whole.accepted, whole.stopped_at) == (["H[4]"], step + 1)
     assert len(sizes) == 1
     assert monitor.update(a=[0, 0], b=0) and monitor.steps == step + 1
+    with pytest.raises(infsup.ModelError, match="by name"):
+        result.monitor().update([0, 0])
 
 
 def test_a_sequential_test_stops_by_its_horizon_and_needs_ordered_draws():
