@@ -6,11 +6,13 @@ dataclasses. It holds no expression and no function, so that it can be saved and
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from infsup.model.errors import SolveError
 from infsup.model.operators import Array
 from infsup.runtime.data import Channel, Sample
 
@@ -21,12 +23,14 @@ class Deferred(Generic[T]):
     """A value that is computed when it is first read. Pass a `functools.partial`, so that it pickles."""
 
     def __init__(self, source: Callable[[], T] | T) -> None:
-        self._source = source
+        self._source: Callable[[], T] | T | None = source
 
-    def get(self) -> T:
-        source = self._source
-        with np.errstate(all="ignore"):
-            self._source = value = source() if callable(source) else source
+    def get(self) -> T | None:
+        """`None` if the memory or a solver failed, which must not lose the procedure and its proved risk."""
+        source, value = self._source, None
+        with np.errstate(all="ignore"), suppress(SolveError, MemoryError, np.linalg.LinAlgError):
+            value = source() if callable(source) else source
+        self._source = value
         return value
 
 
@@ -72,17 +76,21 @@ class Guaranteed(Procedure, ABC):
     bound: Deferred[LowerBound]
 
     @property
+    def _bound(self) -> LowerBound:
+        return self.bound.get() or LowerBound()
+
+    @property
     def lower_bound(self) -> float | None:
-        value = self.bound.get().value
+        value = self._bound.value
         return None if value is None else min(value, self.risk)
 
     @property
     def lower_bound_method(self) -> str | None:
-        return self.bound.get().method
+        return self._bound.method
 
     @property
     def hardest(self) -> tuple[Mapping[str, Array], ...]:
-        return self.bound.get().hardest
+        return self._bound.hardest
 
 
 @dataclass(frozen=True, eq=False)

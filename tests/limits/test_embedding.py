@@ -17,6 +17,7 @@ from infsup.api.workers import Workers
 from infsup.backends.adapters.solvers import alone_and_quiet
 from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.shared import NO_WARNINGS
+from infsup.compiler import memory, solve
 
 
 def figures(kind, backend="auto"):
@@ -108,3 +109,14 @@ def test_inputs_are_left_alone():
     A = sp.csr_array((values, columns, [0, 2, 5]))  # unsorted, with a zero and a duplicate, which SciPy tidies in place
     infsup.compile(text, A=A).solve(data={"y": y}).to_dict()
     assert (A.data.tolist(), A.indices.tolist(), y.tolist(), y.flags.writeable) == (values, columns, [1, 2], True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_lower_bound_with_no_room_loses_no_result(kind, alone, monkeypatch, tmp_path):
+    solution = solved_kind(kind)
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(solve, "_TINY", 0)
+    with memory.allowing(0):
+        solution.save(tmp_path / "saved.npz")
+    found = outcome(infsup.restore(tmp_path / "saved.npz"), KINDS[kind][1])
+    assert [fields.get("risk") for fields in found.values()] == [fields.get("risk") for fields in alone[kind].values()]
