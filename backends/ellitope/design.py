@@ -67,7 +67,7 @@ def bayes_risk(observed: Array, wanted: Array) -> float:
     if not wanted.size:
         return 0.0
     if n > 2 * (len(observed) + len(wanted)):  # as in a union of many pieces: only the span of the rows matters
-        rotated = np.linalg.qr(np.vstack([observed, wanted]).T, mode="r").T
+        rotated = np.asarray(np.linalg.qr(np.vstack([observed, wanted]).T, mode="r")).T
         return bayes_risk(*np.split(rotated, [len(observed)]))
     # R'R = I + observed'observed, without squaring the condition number.
     R = np.linalg.qr(np.vstack([observed, np.eye(n)]), mode="r")

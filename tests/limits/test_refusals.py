@@ -1,24 +1,16 @@
 """The real command line, under a cap on memory and on processor time, at and past each limit."""
 
 import re
-import subprocess
 import sys
 
 import pytest
+from capped_command import run_capped
 
 import infsup
 from infsup.dsl import checker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on the address space")
 
-CAPPED = """
-import os, resource, sys
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-from infsup.cli import main
-main()
-"""
 WHITE = "observe y ~ gaussian(x, sigma = 1)"
 SMALL = f"signal x in ball(2); {WHITE}"
 DISCS = "signal x in reals(2); assume any(norm(x - [k, 0]) <= 0.3 for k in range({}))"
@@ -64,10 +56,9 @@ TOO_LARGE = {
 def capped(tmp_path):
     def run(model, command="run", *options):
         (tmp_path / "m.inf").write_text(model.replace("; ", "\n"))
-        arguments = [sys.executable, "-c", CAPPED, command, "m.inf", *options]
-        done = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path)
-        assert "Traceback" not in done.stderr
-        return done.returncode, done.stdout + done.stderr
+        status, output = run_capped(tmp_path, [command, "m.inf", *options])
+        assert "Traceback" not in output
+        return status, output
 
     return run
 

@@ -59,23 +59,27 @@ def test_a_batch_gives_what_its_rows_give(saved):
 
 
 APPLY = """
-import sys
+import json, sys
 from infsup.cli import main
-main(sys.argv[1:], standalone_mode=False)
+for arguments in json.load(sys.stdin):
+    main(arguments, standalone_mode=False)
 unwanted = ("lark", "infsup.dsl", "cvxpy", "picos", "cvxopt", "pandas", "matplotlib", "scipy.stats", "scipy.optimize")
 assert not (found := [name for name in unwanted if name in sys.modules]), found
 """
 
 
-def test_the_command_applies_it_without_the_parser(saved):
-    solution, path, data = saved
-    arguments = []
-    for name, values in data.items():
-        np.save(file := path.with_name(f"{name}.npy"), values)
-        arguments += ["--data", f"{name}={file}"]
-    run = subprocess.run([sys.executable, "-c", APPLY, "apply", path, "--json", *arguments], capture_output=True)
-    assert (run.returncode, run.stderr) == (0, b"")
-    assert json.loads(run.stdout) == (solution.apply(**data) if data else solution).to_dict()
+def test_the_command_applies_every_kind_without_the_parser(tmp_path):
+    commands, expected = [], []
+    for kind, (_, data) in KINDS.items():
+        (solution := solved_kind(kind)).save(path := tmp_path / f"{kind}.npz")
+        commands.append(["apply", str(path), "--json"])
+        expected.append((solution.apply(**data) if data else solution).to_dict())
+        for name, values in data.items():
+            np.save(file := tmp_path / f"{kind}-{name}.npy", values)
+            commands[-1] += ["--data", f"{name}={file}"]
+    run = subprocess.run([sys.executable, "-c", APPLY], input=json.dumps(commands), capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert list(map(json.loads, run.stdout.splitlines())) == expected
 
 
 def test_a_million_rows_take_only_the_memory_of_their_answer():

@@ -9,8 +9,6 @@ from typing import Any
 from infsup.backends.shared import Shared
 
 _SMALL = 200  # below this side, waking a thread costs more than it gains
-_SCIPY_ALONE = Shared(lambda: _pools(of_scipy=True).limit(limits=1))
-_OTHERS_ALONE = Shared(lambda: _pools(of_scipy=False).limit(limits=1))
 
 
 @contextmanager
@@ -35,3 +33,7 @@ def _every_pool() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+_SCIPY_ALONE = Shared(lambda: _pools(of_scipy=True).limit(limits=1))
+_OTHERS_ALONE = Shared(lambda: _pools(of_scipy=False).limit(limits=1))
