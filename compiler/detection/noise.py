@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from infsup.compiler.schemes.extents import SOLVED_ENTRIES, plain_extremes
+from infsup.compiler.schemes.supports import linked
 from infsup.compiler.schemes.whitening import known_noise
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.conic import ConicSet, conic_set
@@ -53,12 +54,7 @@ class NoiseRange:
 
 def tied_to(problem: Problem, variables: set[Variable]) -> tuple[Formula, ...]:
     """The parts of what is known that bear on these variables, directly or through others."""
-    uses = {part: variables_of(part) for part in conjuncts(problem.known)}
-    reached, found = set(variables), {}
-    while more := [part for part in uses if part not in found and uses[part] & reached]:
-        found.update(dict.fromkeys(more))
-        reached.update(*(uses[part] for part in more))
-    return tuple(found)
+    return tuple(linked({part: variables_of(part) for part in conjuncts(problem.known)}, variables))
 
 
 def noise_range(problem: Problem, observation: Observation) -> NoiseRange:

@@ -4,7 +4,7 @@ A union in a draw is no union of hypotheses: one distribution may spread over al
 enters as its convex hull, which also holds the mean.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from infsup.compiler.schemes.product import Product
 from infsup.compiler.sets.allowed import emptiness
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Image
+from infsup.model.affine import Variable
 from infsup.model.errors import ModelError
 from infsup.model.formulas import AllOf, AnyOf, Formula, Hull, conjuncts, count_pieces, pieces, variables_of
 from infsup.model.operators import Array
@@ -39,10 +40,8 @@ def with_supports(problem: Problem, product: Product, formula: Formula, subject:
         if not isinstance(family, BoundedFamily):
             continue
         draw = observation.draw.flat()
-        reached, group = set(draw.terms), []
-        while more := [part for part in uses if part not in group and (uses[part] - signals) & reached]:
-            group += more
-            reached.update(*(uses[part] for part in more))
+        group = linked({part: used - signals for part, used in uses.items()}, set(draw.terms))
+        reached = set(draw.terms).union(*(uses[part] for part in group))
         # Where the set moves with the signals or with another draw, all of its places together stand for it.
         is_alone = not reached & (signals | draws - set(draw.terms))
         where = AllOf(tuple(group if is_alone else uses))
@@ -64,6 +63,15 @@ def with_supports(problem: Problem, product: Product, formula: Formula, subject:
         families[index] = replace(family, support=support, origins=origins, is_whole=is_alone and is_convex)
         kept[Hull(family.parameters, span, element=draw, formula=where)] = None
     return AllOf(tuple(kept)), Product(tuple(families))
+
+
+def linked(uses: Mapping[Formula, set[Variable]], variables: set[Variable]) -> list[Formula]:
+    """The formulas that use these variables, directly or through others."""
+    reached, found = set(variables), {}
+    while more := [part for part in uses if part not in found and uses[part] & reached]:
+        found.update(dict.fromkeys(more))
+        reached.update(*(uses[part] for part in more))
+    return list(found)
 
 
 def _is_bounded(support: Image) -> bool:

@@ -20,6 +20,8 @@ from infsup.runtime.testing.detectors import Statistic
 
 _PAIRS_A_JOB = 16
 
+_CERTAIN = -10.0  # a log-risk that will do for two distributions with nothing in common
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -51,6 +53,13 @@ class Pairs:
             column("claim"),
             float(column("leak").max(initial=0.0)),
         )
+
+    @property
+    def gap(self) -> float:
+        """The largest among the pairs that bear on the risk."""
+        floors = np.maximum(self.floors, 2 * self.log_risks.max(initial=-np.inf) - 30)
+        is_open = (floors < self.log_risks) & ((self.floors > -np.inf) | (self.log_risks > _CERTAIN))
+        return float((1 - self.log_risks[is_open] / floors[is_open]).max(initial=0.0))
 
     def detectors(self, statistic: Statistic, names: Sequence[str], owners: Array, is_normal: bool) -> Detectors:
         """`owners` gives each region's place in `names`, and never decreases."""
