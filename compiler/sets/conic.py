@@ -42,8 +42,9 @@ class ConicSet:
         """The matrix and the constant that give the expression from `v`."""
         matrix = sp.csr_array(matrix_of(expression, self.space))
         origin = expression.constant + matrix @ self.centre[: self.space.size]
-        scaled = matrix.data * self.units[matrix.indices]
-        return sp.csr_array((scaled, matrix.indices, matrix.indptr), shape=(expression.rows, self.units.size)), origin
+        # SciPy sorts indices in place, so sharing them would shuffle the model's own matrix.
+        scaled = (matrix.data * self.units[matrix.indices], matrix.indices.copy(), matrix.indptr.copy())
+        return sp.csr_array(scaled, shape=(expression.rows, self.units.size)), origin
 
 
 def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | None = None) -> ConicSet | None:
