@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from infsup.compiler.schemes.whitening import Whitened, whiten
 from infsup.compiler.sets.allowed import allowed, conic_sets, describe_direction, unidentified, unseen_direction
 from infsup.compiler.sets.support import Image
+from infsup.compiler.sets.symmetry import about_its_middle
 from infsup.model.affine import Affine, concatenate
 from infsup.model.errors import ModelError, Span
 from infsup.model.operators import Array, Matrix
@@ -34,7 +35,7 @@ class Scene:
         whitened = whitened or whiten(problem.observations)
         outputs = concatenate([part for part in (target, whitened.seen, whitened.exact) if part.rows])
         views = conic_sets(problem, allowed(problem), [outputs], whitened.seen)
-        images = [Image.of(view, outputs) for view in views]
+        images = [Image.of(about_its_middle(view) if len(views) == 1 else view, outputs) for view in views]
         reference, scales, first = images[0].origin, np.ones(outputs.rows), outputs.rows - whitened.exact.rows
         if whitened.exact.rows:
             spread = [sp.hstack([image.matrix, (image.origin - reference)[:, None]], "csr")[first:] for image in images]

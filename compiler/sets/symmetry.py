@@ -1,9 +1,13 @@
 """Constraints that come in opposite pairs, which halve a design or give it a direct method."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
 from infsup.backends.conic import Kind, blocks
+from infsup.compiler.sets.conic import ConicSet
+from infsup.compiler.sets.least_norm import LeastNorm
 from infsup.compiler.sets.system import System
 from infsup.model.operators import Array
 
@@ -36,6 +40,28 @@ def is_symmetric(system: System, opposite: Array) -> bool:
             signs[rows][:: run.width] = 1.0
     mirrored = sp.diags_array(signs) @ system.G[opposite]
     return np.array_equal(signs * system.b[opposite], system.b) and not (mirrored + system.G).count_nonzero()
+
+
+def about_its_middle(view: ConicSet) -> ConicSet:
+    """The same polytope seen from its centre of symmetry, if it has one, as `0 <= x <= 1` does."""
+    system, product = view.system, view.system.product
+    if (product.widths > 1).any() or product.is_zero.any() or (opposite := opposite_rows(system)) is None:
+        return view
+    if is_symmetric(system, opposite):
+        return view
+    lengths = abs(system.G) @ np.ones(system.size)
+    G, b = sp.diags_array(1 / lengths) @ system.G, system.b / lengths
+    G, middles = ((G - G[opposite]) / 2).tocsr(), (b - b[opposite]) / 2
+    fit, centre = LeastNorm(G.T), np.zeros(system.size)
+    for _ in range(2):
+        centre += fit(middles - G @ centre)
+    slacks = b - G @ centre
+    widths = np.maximum(slacks, slacks[opposite])
+    if not (np.abs(slacks - slacks[opposite]) <= 1e-12 * widths).all():
+        return view
+    scales = 1 / np.maximum(widths, 1.0)
+    centred = System((sp.diags_array(scales) @ G).tocsr(), widths * scales, product)
+    return replace(view, centre=view.centre + view.units * centre, system=centred)
 
 
 def cancelled(system: System, opposite: Array, multipliers: Array) -> Array:

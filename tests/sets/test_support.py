@@ -7,6 +7,7 @@ from scipy.optimize import linprog
 from infsup.backends.builder import ProgramBuilder
 from infsup.compiler.sets.conic import conic_set
 from infsup.compiler.sets.support import Claim, Image, settle
+from infsup.compiler.sets.symmetry import about_its_middle, is_centred
 from infsup.compiler.solve import precise
 from infsup.model.affine import Affine, Variable
 from infsup.model.atoms import Maximum, Norm, NuclearNorm, SpectralNorm, SumSquares
@@ -167,3 +168,13 @@ def test_random_polyhedra_agree_with_a_linear_program(seed):
     if view:
         exact = np.inf if reference.status == 3 else -reference.fun
         assert exact - 1e-7 <= Image.of(view, x).maximise(weights)[0].value <= exact + 1e-5 * (1 + abs(exact))
+
+
+def test_a_shifted_box_is_symmetric_about_its_middle_and_a_cut_one_is_not():
+    x = Affine.over(Variable("x", N))
+    box, step = SETS["cube"][0](x), x.times(np.array([[1.0, -1, 0, 0]]))
+    view = about_its_middle(conic_set((*box, at_most(step, 0.25), at_most(-step, 0.25)), [x]))
+    assert is_centred(view.system)
+    assert view.centre == pytest.approx(0.5)
+    assert Image.of(view, x).certify(np.array([2.0, -1, 1, -1])).value == pytest.approx(2.25)
+    assert not is_centred(about_its_middle(conic_set((*box, at_most(step, 0.5), at_most(-step, 0.25)), [x])).system)
