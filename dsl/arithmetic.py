@@ -19,6 +19,8 @@ ENTRYWISE = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^
 def calculate(operator: str, left: Term, right: Term) -> Value:
     if type(left.value) is np.float64 and type(right.value) is np.float64 and operator != "@":
         return ENTRYWISE[operator](left.value, right.value)
+    if operator in "+-*/" and (combined := _with_ratio(operator, left, right)):
+        return combined
     a, b = left.numeric(), right.numeric()
     if operator == "@":
         return _matrix_product(left, a, right, b)
@@ -91,6 +93,20 @@ def _ratio(left: Term, right: Term) -> Ratio:
         if part.rows != 1:
             raise term.unlike("one real number", "a ratio of signals has one affine number above and one below")
     return Ratio(*(part.reshaped(()) for part in parts))
+
+
+def _with_ratio(operator: str, left: Term, right: Term) -> Ratio | None:
+    """A ratio and a number make another ratio, as in `100 * (b / a - 1)`."""
+    ratio, other = (left.value, right) if isinstance(left.value, Ratio) else (right.value, left)
+    if not isinstance(ratio, Ratio) or not isinstance(other.value, np.float64):
+        return None
+    (above, below), number, is_first = ratio, float(other.finite()), other is right
+    if operator == "*":
+        return Ratio(above.scaled(number), below)
+    if operator == "/":
+        return Ratio(above.scaled(_reciprocal(other)), below) if is_first else Ratio(below.scaled(number), above)
+    first, second = (above, below.scaled(number)) if is_first else (below.scaled(number), above)
+    return Ratio(first + second if operator == "+" else first - second, below)
 
 
 def _is_data(expression: Affine) -> bool:

@@ -14,7 +14,7 @@ from infsup.dsl.library.builtin import Builtin
 from infsup.dsl.library.catalogue import BUILTINS, CONSTANTS
 from infsup.dsl.sizes import entries_of, require_entries, require_room, settled
 from infsup.dsl.syntax import Loop, Name, Node, Operation, joined
-from infsup.dsl.values import Generated, SetValue, Term, Value, as_list
+from infsup.dsl.values import Generated, Ratio, SetValue, Term, Value, as_list
 from infsup.model.affine import Affine, Variable
 from infsup.model.errors import InfsupError, ModelError, Span
 from infsup.model.formulas import Formula
@@ -290,4 +290,6 @@ def _unary(operator: str, operand: Term) -> Value:
         return logic.negate(operand)
     if isinstance(operand.value, SetValue):
         return calculus.scaled(operand.value, -1.0) if operator == "-" else operand.value
+    if isinstance(operand.value, Ratio) and operator == "-":
+        return Ratio(-operand.value.numerator, operand.value.denominator)
     return -operand.numeric() if operator == "-" else operand.numeric()

@@ -9,7 +9,7 @@ from typing import Any
 from infsup.api.inputs import as_data, as_param, read_file, refuse_unknown
 from infsup.model.errors import ModelError, Source
 from infsup.model.problem import Problem
-from infsup.model.targets import ChangeDetection, HypothesisTest
+from infsup.model.targets import ChangeDetection, FaultDetection, HypothesisTest
 from infsup.runtime.data import check_own
 
 
@@ -83,8 +83,8 @@ def with_data(problem: Problem, data: Mapping[str, Any]) -> Problem:
         for each in problem.observations
     )
     is_open_ended = any(
-        isinstance(target, ChangeDetection)
-        or (isinstance(target, HypothesisTest) and (target.risk is not None or target.sequential))
+        isinstance(target, ChangeDetection | FaultDetection)
+        or (isinstance(target, HypothesisTest) and bool(target.risk or target.effort))
         for target in problem.targets
     )
     for observation in observations:

@@ -202,3 +202,14 @@ def test_what_is_always_real_counts_as_real():
     assert problem.targets[0].expression.at(point) == pytest.approx(np.vdot(v, rho @ v))
     assert "always real" in str(errors_of(preamble + "observe y ~ gaussian(F, sigma = 1)"))
     assert "is complex" in str(errors_of(preamble + "assume F + 1e-9j * rho[0, 0] >= 0"))
+
+
+@pytest.mark.parametrize("goal", ["1 - a / b", "100 * (b / a - 1)", "(a / b + 2) / 4", "3 / (a / b) * 2", "-(a / b)"])
+def test_a_ratio_may_be_scaled_shifted_and_inverted(goal):
+    declared = "signal a in box(1, 9)\nsignal b in box(1, 9)\nobserve y ~ poisson([a, b])\n"
+    problem = check(Source("m.inf", f"{declared}estimate e: {goal} with confidence = 0.9"))
+    (target,), point = (
+        problem.targets,
+        {s.variable: np.array([v]) for s, v in zip(problem.signals, (2, 5), strict=True)},
+    )
+    assert target.expression.at(point) / target.denominator.at(point) == pytest.approx(eval(goal, {"a": 2, "b": 5}))

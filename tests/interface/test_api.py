@@ -1,6 +1,7 @@
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -110,3 +111,22 @@ def test_masked_data_are_missing_and_not_what_lies_under_the_mask():
     with pytest.raises(infsup.ModelError, match="Path"):
         result.apply(y="y.csv")
     assert result.apply(y=np.array([1, 2], object)).value == pytest.approx([1, 2])
+
+
+def test_a_lower_bound_above_the_risk_is_never_hidden():
+    procedure = infsup.compile(TEXT, A=DOUBLE).solve()["e"].procedure
+    with pytest.raises(infsup.SolveError, match="contradicts"):
+        _ = replace(procedure, risk=RISK / 10).lower_bound
+
+
+def test_a_model_may_hold_the_first_frames_of_a_stream():
+    text = """
+    signal u in reals(4)
+    signal size in reals()
+    observe y ~ gaussian(u, sigma = 1)
+    data y = [0, 50]
+    hypothesis quiet: u == 0
+    hypothesis step[k in [1]]: u[:k] == 0 and u[k:] >= size
+    detect d: quiet vs step with false_alarm = 0.01, miss = 0.01, magnitude = size
+    """
+    assert infsup.compile(text).solve()["d"].alarm == 1
