@@ -61,7 +61,7 @@ class _Gram:
             self.matrix += dense(part.T @ part)
             self.rows += part.shape[0]
         lengths = np.sqrt(np.diag(self.matrix))
-        self.scales = 1 / np.where(lengths > 0, lengths, 1.0)
+        self.scales = 1 / np.where(lengths > 0, lengths, lengths.max(initial=0.0) or 1.0)
         self.matrix *= np.outer(self.scales, self.scales)
         self.upper, failure = la.lapack.dpotrf(self.matrix)
         self.inverse = la.lapack.dtrtri(self.upper)[0] if size and not failure else self.upper

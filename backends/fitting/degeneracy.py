@@ -1,6 +1,8 @@
 """Two questions about a constrained program: whether its minimum is attained, and whether at a single point."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,8 +13,10 @@ from infsup.backends.conic import Array
 from infsup.backends.depth import ConeProduct
 from infsup.backends.fitting.constrained import PRECISE, ConstrainedProgram
 from infsup.backends.fitting.curvature import curvature_at, factorise, is_factorable
-from infsup.backends.fitting.losses import Matrix, scaled_rows
-from infsup.backends.fitting.terms import SmoothProgram, generic
+from infsup.backends.fitting.determinant import LogDeterminant
+from infsup.backends.fitting.losses import Matrix, Squares, scaled_rows
+from infsup.backends.fitting.penalties import RowNorms
+from infsup.backends.fitting.terms import SmoothProgram, Term, generic
 
 _VIOLATION = 1e-9  # of a ray, as a share of its largest gain
 _QUICK_RAY = 1e5  # entries, up to which the neatest ray is worth a conic program
@@ -100,10 +104,32 @@ def free_ray(program: SmoothProgram, x: Array) -> Array | None:
         return x if ray is None and separates else ray
     # Nearly collinear columns can hide a ray below the solver's tolerance, and orthogonal ones cannot.
     basis = curvature_at(program.in_strips(), None).factor
-    rank = basis.shape[1]
-    terms = tuple(replace(t, blocks=((slice(0, rank), t.matrix() @ basis),), size=rank) for t in program.terms)
-    ray = in_basis(SmoothProgram(terms, program.linear @ basis), np.ones(rank)) if rank else None
+    ray = in_basis(program.along(basis), np.ones(basis.shape[1])) if basis.size else None
     return None if ray is None else basis @ ray
+
+
+def held_alone(terms: Iterable[Term[Any]], size: int) -> Array:
+    """The variables that have a row to themselves in a norm, or in a loss that is curved there."""
+    is_held = np.zeros(size, bool)
+    for term in terms:
+        function, (rows, places, _) = term.function, term.lone_entries()
+        if isinstance(function, RowNorms):
+            is_held[places[function.weights[rows // function.width] > 0]] = True
+        elif isinstance(function, Squares | LogDeterminant):
+            is_held[places[function.stiffness[rows] > 0]] = True
+    return is_held
+
+
+def is_determined(program: SmoothProgram, is_free: Array) -> bool:
+    """Whether the losses are strictly convex in these variables. Where that is slow to find out, it is not claimed."""
+    is_free = is_free & ~held_alone(program.terms, program.size)
+    if not is_free.any():
+        return True
+    rows = sum(term.offset.size for term in program.terms)
+    if is_free.sum() > min(rows, 2500) or any(not t.is_stored and t.entries > 2e7 for t in program.terms):
+        return False
+    program = program.among(is_free)
+    return is_factorable(program) and not curvature_at(program.in_strips(), None).nullity
 
 
 def _unit_rows(rows: Matrix, units: Array) -> Matrix:

@@ -153,14 +153,10 @@ class _Hessians:
         if self.stride == 1:
             return x
         search = _Search(self.source, x)
-        for _ in range(4 if search.value < np.inf else 0):
-            self.renew(search.x)
-            if self.stride == 1:
-                return x
-            direction = -self.latest.solve(search.gradient)
-            is_near = -search.gradient @ direction < search.scale / 30
-            if is_near or not search.advance(direction):
-                return np.asarray(search.x + is_near * direction)
+        for _ in range(12 if search.value < np.inf else 0):
+            direction = search.direction(self.solve)
+            if -search.gradient @ direction < search.scale / 300 or not search.advance(direction):
+                break
         return search.x
 
     def bound(self, search: _Search) -> tuple[float, bool]:

@@ -27,7 +27,7 @@ from infsup.backends.protocol import Settings
 _ITERATIONS = 20_000
 _CHECK = 10  # iterations between measurements of the gap
 _RELAXATION = 1.8
-_EXACT = 1e-10
+EXACT = 1e-10
 _SETTLED = 1e-4  # below this gap, the drift of multipliers that are not unique would mislead the choice of P
 _FREE_WORK = 1.5e8  # entries touched, within which the method aims at an exact answer and not only at the gap asked for
 _LARGEST_FACTOR = 2500  # variables
@@ -35,7 +35,7 @@ _LARGEST_FACTOR = 2500  # variables
 
 @dataclass(frozen=True, eq=False)
 class ProximalProgram:
-    """Each term's function is a `Penalty`, or a `Loss` that has `prox`."""
+    """Each term's function is a `Penalty`, or a `Loss`. Splitting needs each to have `prox`."""
 
     terms: tuple[Term[Any], ...]
     linear: Array
@@ -57,7 +57,7 @@ class ProximalProgram:
             best = min(self._measured(x, start, parts, count), best, key=lambda solution: solution.gap)
             is_still = np.linalg.norm((x - checked) / self._scales) <= 1e-6 * np.linalg.norm(x / self._scales)
             checked = x
-            if (best.gap <= _EXACT and is_still) or (best.gap <= settings.gap and count * work >= _FREE_WORK):
+            if (best.gap <= EXACT and is_still) or (best.gap <= settings.gap and count * work >= _FREE_WORK):
                 break
             if count >= next_balance and best.gap > _SETTLED:
                 next_balance = max(count + _CHECK, int(1.25 * count))
@@ -128,6 +128,7 @@ class _Part:
         self.u = term.function.guess if self.is_loss else term.offset
         self.wanted = self.u - term.offset
         self.y = self.slopes = np.zeros(term.offset.size)
+        self._lone_entries = None if self.is_loss else term.lone_entries()
         self._marks: tuple[Array, Array, Array] | None = None
 
     def _base(self) -> Array:
@@ -190,21 +191,11 @@ class _Part:
             largest = float(np.linalg.norm(vector)) or 1.0
         return 1.05 * largest * diagonal
 
-    @cached_property
-    def _lone_entries(self) -> tuple[Array, Array, Array]:
-        """The rows of K that hold a single variable, with its place and its coefficient."""
-        if not self.term.is_sparse:
-            return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
-        K = sp.csr_array(self.term.matrix(), copy=True)
-        K.eliminate_zeros()
-        rows = np.flatnonzero(np.diff(K.indptr) == 1)
-        return rows, K.indices[K.indptr[rows]], K.data[K.indptr[rows]]
-
     def snap(self, x: Array) -> None:
         """Move single variables onto their kinks and bounds, so that zeros are exact."""
-        rows, places, coefficients = self._lone_entries
-        if self.is_loss or not rows.size:
+        if not self._lone_entries or not self._lone_entries[0].size:
             return
+        rows, places, coefficients = self._lone_entries
         exact, is_held = self.u[rows], self.u[rows] == 0
         if isinstance(self.term.function, Indicator):
             argument = self.term.at(x)

@@ -86,6 +86,15 @@ class Term(Generic[F_co]):
         placed = (sp.csr_array(b) @ sp.eye_array(b.shape[1], self.size, k=at.start) for at, b in term.blocks)
         return sp.csr_array(sum(placed, sp.csr_array((rows, self.size))))
 
+    def lone_entries(self) -> tuple[Array, Array, Array]:
+        """The rows of a sparse K that hold a single variable, with its place and its coefficient."""
+        if not self.is_sparse:
+            return np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+        K = sp.csr_array(self.matrix(), copy=True)
+        K.eliminate_zeros()
+        rows = np.flatnonzero(np.diff(K.indptr) == 1)
+        return rows, K.indices[K.indptr[rows]], K.data[K.indptr[rows]]
+
     def squared_columns(self, weights: Array) -> Array:
         """The diagonal of K' diag(weights) K. A `LinearMap` gives each of its columns the mean of theirs."""
         squares = np.zeros(self.size)
@@ -125,6 +134,16 @@ class SmoothProgram:
     def stiffness(self) -> Array:
         """Roughly the diagonal of the Hessian near the minimum."""
         return sum((term.squared_columns(term.function.stiffness) for term in self.terms), np.zeros(self.size))
+
+    def along(self, basis: Matrix) -> SmoothProgram:
+        """The program in z, where x is `basis @ z`."""
+        size = basis.shape[1]
+        terms = (replace(t, blocks=((slice(0, size), t.matrix() @ basis),), size=size) for t in self.terms)
+        return SmoothProgram(tuple(terms), self.linear @ basis, self.floor)
+
+    def among(self, is_free: Array) -> SmoothProgram:
+        """The program with the other variables held at zero."""
+        return self.along(sp.eye_array(self.size, format="csc")[:, is_free])
 
     def in_strips(self) -> SmoothProgram:
         """The same program with stored matrices, and its tall terms cut into strips of rows."""

@@ -1,19 +1,22 @@
 """Minimise a criterion over one convex piece of the allowed signals."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import orth
 
 from infsup.backends.fitting.constrained import ConstrainedProgram, Iterate
-from infsup.backends.fitting.curvature import curvature_at, is_factorable
-from infsup.backends.fitting.degeneracy import falling_ray, free_ray, shortest_minimiser
+from infsup.backends.fitting.curvature import is_factorable
+from infsup.backends.fitting.degeneracy import falling_ray, free_ray, held_alone, is_determined, shortest_minimiser
 from infsup.backends.fitting.face import Equalities, on_face
 from infsup.backends.fitting.least_squares import least_squares, shortest_alike
-from infsup.backends.fitting.losses import NegativeLog, RowLoss, Squares
+from infsup.backends.fitting.losses import RowLoss, Squares
 from infsup.backends.fitting.newton import newton
 from infsup.backends.fitting.piecewise import interior_point
+from infsup.backends.fitting.proximal import ProximalProgram
+from infsup.backends.fitting.shrinking import shrinking
 from infsup.backends.fitting.terms import Solution
 from infsup.backends.protocol import Settings, Status
 from infsup.compiler.fitting.criterion import Criterion
@@ -30,6 +33,7 @@ from infsup.model.formulas import Equality, Inequality, Piece
 from infsup.model.operators import Array, Explicit
 
 _TRIAL_ITERATIONS = 300  # spent on a large fit without its constraints, in case they hold anyway
+_MANY_ENTRIES = 200_000  # past this, a Hessian costs more than many gradients
 _FAR = 1e3  # a point this many units out has lost digits, and may only have drifted along a flat direction
 _SLACK = 1e-9  # the share of its size by which such a fit may miss a constraint
 
@@ -62,9 +66,10 @@ def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None
         return _conic(criterion, piece, solve)
     if method in (Method.LEAST_SQUARES, Method.NEWTON):
         return _unconstrained(criterion, solve.settings)
-    if found := _relaxed(criterion, piece, solve.settings) or _piecewise(criterion, piece, solve.settings):
-        return found
-    return _split(criterion, piece, solve.settings) if method is Method.PRIMAL_DUAL else _conic(criterion, piece, solve)
+    if relaxed := _relaxed(criterion, piece, solve.settings):
+        return relaxed
+    found = _large(criterion, piece, solve.settings, method is Method.PRIMAL_DUAL)
+    return _conic(criterion, piece, solve) if found is False else found
 
 
 def _smooth(criterion: Criterion, settings: Settings, start: Array | None = None) -> Solution:
@@ -118,47 +123,43 @@ def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Arra
     return Minimum(found.x, found.gap, found.iterations, is_unique, is_interior=is_strict, rank=found.rank)
 
 
-def _piecewise(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
-    if settings.iterations is not None or not is_tall_and_piecewise(criterion, piece):
-        return None
-    program = proximal_program(criterion, piece)
-    assert program
-    if not (found := interior_point(program, settings)):
-        return None
-    rank = None if found.basis is None else found.basis.shape[1]
-    return Minimum(found.x, found.gap, found.iterations, found.is_unique, rank is not None, found.basis, rank=rank)
-
-
-def _split(criterion: Criterion, piece: Piece, settings: Settings) -> Minimum | None:
-    program, size = proximal_program(criterion, piece), criterion.space.size
-    assert program
+def _large(criterion: Criterion, piece: Piece, settings: Settings, may_split: bool) -> Minimum | Literal[False] | None:
+    """By the first method that suits the fit and needs no conic program. `False` if there is none."""
+    is_tall = settings.iterations is None and is_tall_and_piecewise(criterion, piece)
+    is_wide, size = not is_small(criterion, piece), criterion.space.size
+    is_large = is_wide or sum(term.entries for term in criterion.terms) > _MANY_ENTRIES
+    if not (is_tall or is_large) or not (program := proximal_program(criterion, piece)):
+        return False
     ray = singular_direction(program)
-    if any(isinstance(term.function, RowLoss) and term.function.rays().rising.shape[0] for term in criterion.terms):
+    if _may_fall(criterion, program):
         if not (lowered := _lowered(criterion, piece)):
             return None
         ray = _ray(lowered[1])
     if ray is not None:
         return Minimum(np.zeros(size), np.inf, 0, ray=ray[:size])
-    found = program.solve_directly(settings)
-    return Minimum(found.x[:size], found.gap, found.iterations, _is_strictly_convex(criterion) or None)
+    found = shrinking(program, settings) if is_large and settings.iterations is None else None
+    if is_tall and not (found and found.is_unique):
+        found = interior_point(program, settings) or found
+    if not found and may_split:
+        found = replace(program.solve_directly(settings), is_unique=_is_strictly_convex(criterion))
+    if not found or (found.is_unique is None and not is_wide):
+        return False
+    rank = None if found.basis is None else found.basis.shape[1]
+    return Minimum(found.x[:size], found.gap, found.iterations, found.is_unique, bool(rank), found.basis, rank=rank)
 
 
-def _is_strictly_convex(criterion: Criterion) -> bool:
-    """Whether the losses alone determine every unknown. Where that would be slow to find out, it is not claimed."""
-    is_determined = np.zeros(criterion.space.size, bool)
-    for own in criterion.terms:
-        if own.is_sparse:
-            is_curved = (
-                own.function.targets > 0 if isinstance(own.function, NegativeLog) else own.function.stiffness > 0
-            )
-            rows = sp.csr_array(own.matrix())[is_curved]
-            rows.eliminate_zeros()
-            is_determined[rows[np.diff(rows.indptr) == 1].indices] = True
-    if is_determined.all():
+def _may_fall(criterion: Criterion, program: ProximalProgram) -> bool:
+    """Whether to look for a ray. None can move a variable that a penalty holds, and the others are usually few."""
+    if not any(isinstance(t.function, RowLoss) and t.function.rays().rising.shape[0] for t in criterion.terms):
+        return False
+    is_free = ~held_alone(program.terms, program.linear.size)[: criterion.space.size]
+    if program.linear.any() or is_free.all():
         return True
-    rows = sum(own.offset.size for own in criterion.terms)
-    is_testable = rows >= is_determined.size and is_factorable(criterion.smooth) and criterion.is_finite_everywhere
-    return is_testable and not curvature_at(criterion.smooth.in_strips(), None).nullity
+    return bool(is_free.any()) and free_ray(criterion.smooth.among(is_free), np.zeros(is_free.sum())) is not None
+
+
+def _is_strictly_convex(criterion: Criterion) -> bool | None:
+    return is_determined(criterion.smooth, np.ones(criterion.space.size, bool)) or None
 
 
 def _lowered(criterion: Criterion, piece: Piece) -> tuple[ConicSet, ConstrainedProgram] | None:
@@ -235,7 +236,7 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
     if settings.iterations is not None:
         return minimum
     if not is_small(criterion, piece):
-        return replace(minimum, is_unique=_is_strictly_convex(criterion) or None)
+        return replace(minimum, is_unique=_is_strictly_convex(criterion))
     squared = [
         view.coordinates(variable.atom.argument)[0]
         for variable, weights in criterion.rest.terms.items()

@@ -17,7 +17,7 @@ from infsup.model.atoms import Maximum, Norm, NuclearNorm, SpectralNorm, Transpo
 from infsup.model.formulas import Piece, Semidefinite
 
 _QUICK_STEP = 0.3  # predicted seconds for one conic step of the proximal Newton method
-_QUICK_PROGRAM = 10.0  # the same where a single conic program is the whole fit
+_QUICK_PROGRAM = 10.0  # the same for a fit with no smooth part, on which splitting is slow
 _TINY_STEP = 0.02  # below this, a conic program is as quick as a method for tall fits
 
 
@@ -35,11 +35,9 @@ def direct_method(criterion: Criterion, piece: Piece) -> Method:
     if criterion.terms and criterion.is_smooth and not piece:
         is_squares = criterion.is_quadratic and (is_factorable(criterion.smooth) or not criterion.smooth.linear.any())
         return Method.LEAST_SQUARES if is_squares else Method.NEWTON
-    return (
-        Method.PROXIMAL_NEWTON
-        if is_small(criterion, piece) or not proximal_program(criterion, piece)
-        else Method.PRIMAL_DUAL
-    )
+    if is_small(criterion, piece) or not all(hasattr(term.function, "prox") for term in criterion.terms):
+        return Method.PROXIMAL_NEWTON
+    return Method.PRIMAL_DUAL if proximal_program(criterion, piece) else Method.PROXIMAL_NEWTON
 
 
 def is_tall_and_piecewise(criterion: Criterion, piece: Piece) -> bool:
@@ -55,8 +53,9 @@ def is_tall_and_piecewise(criterion: Criterion, piece: Piece) -> bool:
 
 
 def is_small(criterion: Criterion, piece: Piece) -> bool:
-    seconds = sparse_interior_point(conic_size(criterion, piece, is_step=True)).seconds
-    return seconds < (_QUICK_STEP if criterion.terms else _QUICK_PROGRAM)
+    size = conic_size(criterion, piece, is_step=True)
+    splits_well = bool(criterion.terms) or any(run.kind is Kind.SEMIDEFINITE for run in size.cones)
+    return sparse_interior_point(size).seconds < (_QUICK_STEP if splits_well else _QUICK_PROGRAM)
 
 
 def direct_cost(criterion: Criterion, piece: Piece, method: Method) -> Cost:

@@ -14,14 +14,14 @@ from infsup.model.operators import Array
 
 
 def proximal_program(criterion: Criterion, piece: Piece) -> ProximalProgram | None:
-    """The signals come first among its variables. It is `None` if some part has no proximal map."""
+    """The signals come first among its variables. It is `None` if a penalty or a set has no proximal map."""
     auxiliary = [variable for variable in variables_in(c.expression for c in piece) if not variable.atom]
     space = Space([*criterion.space.places, *auxiliary])
     # A loss keeps its own argument inside its domain.
     spans = {own.span for own in criterion.likelihoods.values() if own.loss.has_boundary} - {None}
     sets = [indicator(c, space) for c in piece if c.span not in spans or isinstance(c, Equality)]
     rest = penalties(criterion.rest, space)
-    if rest is None or None in sets or not all(hasattr(term.function, "prox") for term in criterion.terms):
+    if rest is None or None in sets:
         return None
     terms = [*(replace(term, size=space.size) for term in criterion.terms), *rest[0], *filter(None, sets)]
     return ProximalProgram(tuple(term for term in terms if term.blocks), rest[1], criterion.floor)

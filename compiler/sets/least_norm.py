@@ -8,6 +8,7 @@ from infsup.compiler.memory import require
 from infsup.model.operators import Matrix
 
 _DENSE_WORK = 3e7  # rows times columns squared
+_FEW_COLUMNS = 1500
 _RANK_CUT = 1e-13
 _FACTOR_BYTES = 1000  # for each entry of the matrix: SuperLU sets aside room for much fill
 
@@ -31,11 +32,19 @@ class LeastNorm:
             require(48 * rows * columns, f"factorising a {rows:,} x {columns:,} matrix")
             self._inverse = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
             return
-        from scipy.sparse.linalg import splu
+        from scipy.sparse.linalg import aslinearoperator, splu
 
+        scaled = M @ sp.diags_array(self._scales)
+        if columns <= min(_FEW_COLUMNS, rows / 10):
+            # As for the margins of a transport plan, whose sparse factors would fill in.
+            values, vectors = np.linalg.eigh((scaled.T @ scaled).toarray())
+            is_kept = values > 1e-6 * values[-1]
+            if all(np.linalg.norm(scaled @ vector) < _RANK_CUT for vector in vectors.T[~is_kept]):
+                inverse = vectors[:, is_kept] / values[is_kept] @ vectors[:, is_kept].T
+                self._inverse = aslinearoperator(scaled) @ aslinearoperator(inverse)
+                return
         # Unlike the normal equations, this system stays sparse beside a dense row and does not square the condition.
         require(_FACTOR_BYTES * (M.nnz + rows + columns), f"factorising a {rows:,} x {columns:,} matrix")
-        scaled = M @ sp.diags_array(self._scales)
         system = sp.block_array([[1e-7 * sp.eye_array(rows), scaled], [scaled.T, -1e-14 * sp.eye_array(columns)]])
         # Pivoting on a long row would fill the factors, so such rows are made too small to be chosen.
         counts = np.diff((system := system.tocsr()).indptr)
