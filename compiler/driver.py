@@ -36,12 +36,14 @@ class Request:
 
 
 def design(problem: Problem, target: Target, request: Request) -> Designed:
-    start = time.perf_counter()
+    start, wide = time.perf_counter(), max(request.settings.gap, _WIDE_GAP)
     best: tuple[Procedure, Route] | None = None
     failures: list[tuple[Route, SolveError]] = []
     with placed_on(target), allowing(request.memory):
         for route in fitting(methods.plans(problem, target), request.backend, request.memory):
-            if best and (route.is_reserve or route.cost.seconds > max(_SECOND_TRY, time.perf_counter() - start)):
+            if best and route.cost.seconds > max(_SECOND_TRY, time.perf_counter() - start):
+                continue
+            if best and route.is_reserve and _is_final(best[0], replace(request.settings, gap=wide)):
                 continue
             try:
                 procedure = _follow(route, request)
@@ -54,7 +56,7 @@ def design(problem: Problem, target: Target, request: Request) -> Designed:
                 break
         if best is None:
             raise _all_failed(failures)
-    procedure, wide = best[0], max(request.settings.gap, _WIDE_GAP)
+    procedure = best[0]
     if isinstance(procedure, Guaranteed) and not _is_final(procedure, replace(request.settings, gap=wide)):
         procedure = replace(procedure, notes=(*procedure.notes, _UNFINISHED))
     backend = STRUCTURED if procedure.is_direct else best[1].name

@@ -10,7 +10,7 @@ from infsup.model.errors import ModelError
 
 AUTO, STRUCTURED = "auto", "structured"
 PATIENCE = 20.0  # predicted seconds, past which a quicker plan with a weaker guarantee goes first
-_RESERVES = ("cvxpy:SCS", "picos")  # `auto` turns to these only after the others have failed
+_RESERVES = ("cvxpy:SCS", "picos")  # `auto` turns to these only after the others have failed, or left a wide gap
 
 
 @dataclass(frozen=True, eq=False)

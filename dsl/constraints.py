@@ -13,7 +13,7 @@ from infsup.model.atoms import SumSquares
 from infsup.model.errors import ModelError, Span
 from infsup.model.formulas import AllOf, AnyOf, Constraint, Equality, Formula, Hull, Inequality, NormAtLeast, Points
 from infsup.model.operators import Array, Explicit, dense
-from infsup.model.rounding import ROUNDING, rounding_rows
+from infsup.model.rounding import without_idle_rows
 
 _ROUNDING = 1e-13  # relative; what a product such as `A @ X @ A.T` leaves of asymmetry
 
@@ -76,21 +76,11 @@ def _constraint(kind: type[Constraint], expression: Affine, span: Span | None) -
     if fault := first_nonfinite(expression):
         raise ModelError(f"this constraint has {fault}")
     if kind in (Equality, Inequality):
-        expression = _without_rounding(expression)
+        expression = without_idle_rows(expression)
     if expression.size and expression.terms:
         return kind(expression, span)
     fails = expression.constant > 0 if kind is Inequality else expression.constant != 0
     return AnyOf(()) if fails.any() else AllOf()
-
-
-def _without_rounding(expression: Affine) -> Affine:
-    """The same without the rows that compare nothing but rounding with zero."""
-    constants = np.abs(expression.constant)
-    is_idle = constants <= ROUNDING * constants.max(initial=0.0)
-    if expression.rows < 2 or not expression.terms or not is_idle.any() or any(each.atom for each in expression.terms):
-        return expression
-    is_idle &= rounding_rows(expression)
-    return expression.flat().take(np.flatnonzero(~is_idle)) if is_idle.any() else expression
 
 
 def asymmetry(matrix: Affine) -> Affine:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.linalg
 from scipy.special import gammaln, xlogy
 
 from infsup.backends.fitting.determinant import LogDeterminant
@@ -133,7 +134,9 @@ def _gaussian(observation: Observation, scheme: Gaussian, draws: Array) -> Likel
         log_determinant = np.log(noise.value[is_noisy]).sum()
     else:
         loss, mean = Squares(np.full(len(to_seen), float(repeats)), to_seen @ average), whitened.seen
-        log_determinant = 2 * np.log(np.abs(np.diag(np.linalg.qr(noise.value @ to_seen.T, "r")))).sum()
+        # With the rows in order of size and the columns pivoted, entries in small units keep their digits.
+        root = (noise.value @ to_seen.T)[np.argsort(-noise.value.diagonal())]
+        log_determinant = 2 * np.log(np.abs(np.diag(scipy.linalg.qr(root, mode="r", pivoting=True)[0]))).sum()
     scatter = np.square(to_seen @ (draws - average).T).sum()
     return Likelihood(loss, mean, (scatter + repeats * (log_determinant + to_seen.shape[0] * LOG_TAU)) / 2, constraints)
 

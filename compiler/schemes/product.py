@@ -18,10 +18,10 @@ from infsup.compiler.schemes.bounded import BoundedFamily
 from infsup.compiler.schemes.counts import DiscreteFamily, PoissonFamily
 from infsup.compiler.schemes.family import Family, Moment, Scaling, Separation, rounded_sum
 from infsup.compiler.schemes.gaussian import KnownNoise, UnknownNoise
-from infsup.compiler.schemes.whitening import known_noise, whitening_maps
+from infsup.compiler.schemes.whitening import known_noise, whiten_mean
 from infsup.model.affine import Affine, concatenate
 from infsup.model.errors import ModelError
-from infsup.model.operators import Explicit, dense
+from infsup.model.operators import dense
 from infsup.model.schemes import Bernoulli, Bounded, Discrete, Gaussian, Noise, Observation, Poisson, Spread
 
 
@@ -31,9 +31,10 @@ def family_of(observation: Observation) -> Family:
     name, span = observation.name, observation.span
     match observation.scheme:
         case Gaussian(mean, _, is_subgaussian) if (noise := known_noise(observation)) is not None:
-            white, exact = whitening_maps(noise)
+            whitened = whiten_mean(mean, noise)
+            white, exact = whitened.to_seen, whitened.to_exact
             whitener = sp.vstack([white, exact], "csr") if sp.issparse(white) else np.vstack([white, dense(exact)])
-            parameters = mean.flat().mapped(Explicit(whitener), (mean.rows,))
+            parameters = concatenate([part for part in (whitened.seen, whitened.exact) if part.rows])
             return KnownNoise(parameters, draws, is_subgaussian, whitener, white.shape[0])
         case Gaussian(mean, Noise(spread, Affine() as value), is_subgaussian) if spread is not Spread.PRECISION:
             return UnknownNoise(concatenate([mean, value]), draws, is_subgaussian, spread is Spread.VARIANCES)

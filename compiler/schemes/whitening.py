@@ -1,18 +1,20 @@
 """Gaussian observations of known noise, rewritten as `seen + white noise` and `exact`, which has no noise at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from infsup.compiler.memory import require
-from infsup.model.affine import Affine, concatenate
+from infsup.compiler.memory import matrix_of, require
+from infsup.model.affine import Affine, Space, concatenate
 from infsup.model.errors import ModelError
-from infsup.model.operators import Array, Explicit, Matrix, selection
+from infsup.model.operators import Array, Explicit, Matrix, dense, selection
 from infsup.model.schemes import Gaussian, Observation, Spread
 
 _SINGULAR = 1e-14  # times the side: an eigenvalue of a correlation matrix below this is rounding
+_FAINTEST = 1e-6  # a direction "without noise" may have the root of that much, so a smaller slope in it shows nothing
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +41,45 @@ def known_noise(observation: Observation) -> Array | None:
 
 def whiten(observations: Sequence[Observation]) -> Whitened:
     """Every observation must have `known_noise`."""
-    means, maps = [], []
+    parts = []
     for observation in observations:
         noise = known_noise(observation)
         assert noise is not None and isinstance(observation.scheme, Gaussian)
-        means.append(observation.scheme.mean)
-        maps.append(whitening_maps(noise / (observation.repeats or 1)))
-    mean = concatenate(means)
-    to_seen, to_exact = (_block_diagonal([pair[side] for pair in maps]) for side in (0, 1))
+        parts.append(whiten_mean(observation.scheme.mean, noise / (observation.repeats or 1)))
+    return Whitened(
+        concatenate([part.seen for part in parts]),
+        concatenate([part.exact for part in parts]),
+        _block_diagonal([part.to_seen for part in parts]),
+        _block_diagonal([part.to_exact for part in parts]),
+    )
+
+
+def whiten_mean(mean: Affine, noise: Array) -> Whitened:
+    """One observation, whose noise has these variances or this covariance."""
+    to_seen, to_exact = whitening_maps(noise)
     seen, exact = (mean.mapped(Explicit(matrix), (matrix.shape[0],)) for matrix in (to_seen, to_exact))
-    return Whitened(seen, exact, to_seen, to_exact)
+    whitened = Whitened(seen, exact, to_seen, to_exact)
+    is_derived = noise.ndim == 2 and exact.rows > np.count_nonzero(noise.diagonal() == 0)
+    return _without_false_sight(whitened, mean, noise) if is_derived and mean.terms else whitened
+
+
+def _without_false_sight(whitened: Whitened, mean: Affine, noise: Array) -> Whitened:
+    """Where the mean moves only as the noise can, rounding leaves it a slope in the directions without noise.
+
+    That would pass for a perfect measurement. So those directions are turned until each has a real slope or none.
+    """
+    space, deviations = Space(mean.terms), np.sqrt(noise.diagonal())
+    matrix, to_exact = matrix_of(mean, space), dense(whitened.to_exact).copy()
+    derived = slice(np.count_nonzero(deviations == 0), None)
+    standardise = sp.diags_array(np.divide(1.0, deviations, out=np.zeros(len(noise)), where=deviations > 0))
+    sizes, slopes = dense(abs(standardise @ matrix)).max(axis=0), to_exact @ matrix
+    shares = np.divide(slopes[derived], sizes, out=np.zeros_like(slopes[derived]), where=sizes > 0)
+    turn, values, _ = np.linalg.svd(shares, full_matrices=len(shares) > space.size)
+    to_exact[derived], shares = turn.T @ to_exact[derived], turn.T @ shares
+    shares[np.count_nonzero(values > _FAINTEST) :] = 0.0
+    slopes[derived] = np.where(np.abs(shares) > _ROUNDING, shares, 0.0) * sizes
+    terms = {variable: Explicit(slopes[:, place]) for variable, place in space.places.items()}
+    return replace(whitened, exact=Affine((len(slopes),), terms, to_exact @ mean.constant), to_exact=to_exact)
 
 
 def whitening_maps(noise: Array) -> tuple[Matrix, Matrix]:

@@ -21,6 +21,7 @@ from infsup.model.errors import SolveError
 from infsup.model.formulas import Hull, Piece, Points, pieces
 
 _RECENTRINGS = 3
+_LOPSIDED = 1e-2  # a term of an equality, beside its largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +71,7 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
     centre, b, units = np.zeros(size), raw.b, pattern.variable_units(raw.b)
     is_equality = pattern.product.is_zero[pattern.product.owners]
     for attempt in range(_RECENTRINGS + 1):
-        row_units = pattern.cone_units(b, units)[pattern.product.owners] ** powers
-        row_units[row_units == 0] = 1.0
-        entries = pattern.G.data * units[pattern.G.col] / row_units[pattern.G.row]
-        scaled = System(sp.csr_array((entries, pattern.G.coords), shape=G.shape), b / row_units, pattern.product)
+        scaled, row_units = _scaled(pattern, b, units)
         system = _with_true_cones(scaled, powers == 2)
         holds_origin = system.violation(np.zeros(size)) <= (1e-12 if attempt else 0.0)
         may_be_far = not attempt and (not holds_origin or (units > 100 * levels).any())
@@ -100,7 +98,22 @@ def conic_set(piece: Piece, expressions: Sequence[Affine], whitened: Affine | No
         trusted = np.where(np.abs(b) > np.maximum(error * row_units, 1e3 * EPSILON * sizes), b, 0.0) * ~is_equality
         finer = pattern.variable_units(trusted, fallback=units)
         units = np.where(finer < units / 20, finer, units)
+    # The distance to the start of a ray is no width either, and may have left its variables far too small a unit.
+    if (np.abs(scaled.G.data[np.repeat(is_equality, np.diff(scaled.G.indptr))]) < _LOPSIDED).any():
+        is_width = system.balance.is_bounding[pattern.product.owners]
+        if not (is_width | is_equality).all():
+            wider = pattern.variable_units(b * is_width, fallback=units)
+            units = np.where(wider > 20 * units, wider, units)
+            system = _with_true_cones(_scaled(pattern, b, units)[0], powers == 2)
     return ConicSet(piece, space, centre, units, system)
+
+
+def _scaled(pattern: Pattern, b: Array, units: Array) -> tuple[System, Array]:
+    """The system in these units of its variables, and the units of its rows."""
+    G, row_units = pattern.G, pattern.cone_units(b, units)[pattern.product.owners] ** pattern.powers
+    row_units[row_units == 0] = 1.0
+    entries = G.data * units[G.col] / row_units[G.row]
+    return System(sp.csr_array((entries, G.coords), shape=G.shape), b / row_units, pattern.product), row_units
 
 
 def _common_shift(system: System) -> Array | None:

@@ -119,8 +119,8 @@ class Image:
         if not equation.excess(repaired, residual) <= 1:
             return Proved(np.inf)
         # Huge multipliers make a whole direction pass for their rounding, and only a bounded set can pay for that.
-        size = equation.magnitude.max(initial=0.0)
-        if 0 < _LARGEST_LEAK * size < np.abs(residual).max(initial=0.0) and not system.is_bounded:
+        size = equation.magnitude.max(initial=1e-5)
+        if np.abs(residual).max(initial=0.0) > _LARGEST_LEAK * size and not system.is_bounded:
             return Proved(np.inf)
         terms = np.abs(self.origin) @ np.abs(weights) + np.abs(system.b) @ np.abs(repaired)
         value = self.origin @ weights + system.b @ repaired + 8 * EPSILON * terms + np.abs(residual).sum()

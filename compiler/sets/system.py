@@ -93,17 +93,31 @@ class System:
         """A point of the set near a solver's nearly feasible one, or `None` if there is no proof of one."""
         point = self.on_equalities(point)
         depths = self.product.depth(self.b - self.G @ point)
+        if (depths < -_FEASIBLE).any() and self._flats:
+            G, b, correction = self._flats
+            point = self.on_equalities(point + correction(b - G @ point))
+            depths = self.product.depth(self.b - self.G @ point)
         if (depths < 0).any():
             room = self.product.depth(self.b - self.G @ self.inside)
             movable = (depths < 0) & (room > 0) & ((room > TOUCHING) | (depths < -_FEASIBLE))
             share = (depths[movable] / (depths[movable] - room[movable])).max(initial=0.0)
             point = point + min(1.0, share * (1 + 1e-9)) * (self.inside - point)
-        return point if self.violation(point) <= _FEASIBLE else None
+        # Far along a ray, no point is nearer to the equalities than its own rounding.
+        rounding = min(1e-15 * np.abs(point).max(initial=0.0), 1e3 * _FEASIBLE)
+        return point if self.violation(point) <= _FEASIBLE + rounding else None
 
     @cached_property
     def _equalities(self) -> tuple[sp.csr_array, Array, LeastNorm]:
         rows = np.flatnonzero(self.product.is_zero[self.product.owners])
         return self.G[rows], self.b[rows], LeastNorm(self.G[rows].T)
+
+    @cached_property
+    def _flats(self) -> tuple[sp.csr_array, Array, LeastNorm] | None:
+        """The equalities, with the inequalities that the set touches everywhere, if there are any of those."""
+        room = self.product.depth(self.b - self.G @ self.inside)
+        is_flat = (np.abs(room) <= TOUCHING) & (self.product.widths == 1)
+        rows = np.flatnonzero((is_flat | self.product.is_zero)[self.product.owners])
+        return (self.G[rows], self.b[rows], LeastNorm(self.G[rows].T)) if is_flat.any() else None
 
     def on_equalities(self, point: Array) -> Array:
         if self.product.is_zero.any():

@@ -13,6 +13,7 @@ from infsup.backends.conic import Array
 from infsup.backends.depth import ConeProduct
 
 _ROUNDS = 6
+_SLIGHT = 1e3  # a unit this many times too small is still harmless
 _WIDEST = 1e3  # beyond this many noise levels, a bound is as good as none
 _FURTHEST = 1e8  # how far the noise level may stretch a unit that the constraints suggest
 
@@ -68,7 +69,19 @@ class Pattern:
             counts = np.bincount(self.groups, is_known)
             borrowed = np.where(counts, np.exp(logs / np.maximum(counts, 1)), np.inf)[self.groups]
             units = self._spread(np.where(is_known, units, borrowed))
-        return np.where(np.isfinite(units), units, fallback)
+        return self._beside_partners(np.where(np.isfinite(units), units, fallback), sides)
+
+    def _beside_partners(self, units: Array, sides: list[Array]) -> Array:
+        """Where inequalities stop a variable on one side only, its distance to them is no width.
+
+        It can then move at least until it fills one of its equalities.
+        """
+        G, is_equality = self.G, self.product.is_zero[self.product.owners]
+        if not is_equality.any():
+            return units
+        above, below = (np.bincount(G.col, side & ~is_equality[G.row], units.size) > 0 for side in sides)
+        reach = self._reach(self.cone_units(np.zeros(is_equality.size), units)[self.product.owners] * is_equality)
+        return np.where((above != below) & np.isfinite(reach) & (reach > _SLIGHT * units), reach, units)
 
     def _reach(self, row_units: Array, among: Array | bool = True) -> Array:
         """The least move of each variable that fills one of its rows; rows of unit zero say nothing."""

@@ -14,6 +14,7 @@ from infsup.dsl.values import Generated, Numeric, Term
 from infsup.model.affine import Affine
 from infsup.model.errors import ModelError
 from infsup.model.operators import RunningSum, Shape, diagonal
+from infsup.model.rounding import without_rounding_parts
 
 
 def reduced_axis(e: Term, shape: Shape, axis: Term | None) -> int | None:
@@ -178,7 +179,7 @@ def re(z: Term) -> Numeric:
 @builtin("im(z)", "The imaginary part.")
 def im(z: Term) -> Numeric:
     value = z.numeric()
-    return algebra.imaginary_part(value) if isinstance(value, Affine) else value.imag
+    return algebra.imaginary_part(without_rounding_parts(value)) if isinstance(value, Affine) else value.imag
 
 
 @builtin("conj(z)", "The complex conjugate.")

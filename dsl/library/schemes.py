@@ -9,6 +9,7 @@ from infsup.dsl.inputs import Inputs
 from infsup.dsl.library.builtin import Builtin, builtin
 from infsup.dsl.sizes import densified
 from infsup.dsl.values import Sampling, Term
+from infsup.model import rounding
 from infsup.model.affine import Affine, Variable, concatenate, variables_in
 from infsup.model.errors import ModelError
 from infsup.model.operators import Array, Shape
@@ -65,6 +66,8 @@ def _normal(name: str, doc: str) -> Builtin:
             if not centre.shape and (spread := term.numeric().shape) and all(spread):
                 centre = algebra.broadcast(centre, spread[:1] if is_matrix else spread)
             noise = (_correlated if is_matrix else _independent)(keyword, term, centre)
+        if noise and not isinstance(noise.value, Affine) and not noise.value.all():
+            centre = rounding.without_rounding_parts(centre)
         draw = _draw(outside, centre.shape, centre.is_complex)
         return Sampling(Gaussian(centre, noise, is_subgaussian=name != "gaussian"), draw)
 
@@ -155,7 +158,7 @@ def _parameter(scheme: str, largest: float, **given: Term | None) -> tuple[Term,
     if not is_natural and not value.terms and (outside := (value.constant < 0) | (value.constant > largest)).any():
         rule = "a probability is from 0 to 1" if largest == 1 else "a rate is at least 0"
         raise term.error(f"has the value {value.constant[outside][0]:g}", rule)
-    return term, value, is_natural
+    return term, value if is_natural else rounding.without_rounding_rates(value), is_natural
 
 
 @builtin("poisson(rate | log = e)", "Independent counts with these rates, or with these logarithms of rates.")

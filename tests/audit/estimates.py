@@ -218,10 +218,13 @@ def scalar(s):
 
 
 def ratio(s):
-    region, cloud, observed = _setting(s, schemes.EVERY, may_be_unbounded=False)
+    region, _, observed = _setting(s, schemes.EVERY, may_be_unbounded=False)
     slope, level = _target(s, region.size, 1)
     below, method = s.rng.normal(size=region.size), s.choose(None, "bins", "bisection")
-    below *= 0.5 / max(abs(cloud @ below).max(), 0.1) * (method is None or s.chance(0.6))
+    method = method if region.is_convex and "set: flat" not in s.kinds else "bisection"  # their bins take seconds
+    below *= (
+        0.5 / max(worst(region, lambda z: abs(z @ below), s.rng, rounds=8)[0], 0.1) * (method is None or s.chance(0.6))
+    )
     confidence, expression = s.choose(0.6, 0.9, 0.99), f"{s(slope[0])} @ z + {s(level[0] * (not below.any()))}"
     level *= not below.any()
     if below.any():

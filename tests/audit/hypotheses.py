@@ -63,7 +63,7 @@ class Hypotheses:
     def _exactly(self, result, observed, first, second, rng):
         detector, tolerance = result.detectors[first, second], self.script.units.tolerance
         is_affine = detector.quadratic is None or not detector.quadratic.any()
-        is_only = len(result.detectors) == 1 and not self.is_sequential and is_affine
+        is_only = len(result.detectors) == 1 and len(self.regions) == 2 and not self.is_sequential and is_affine
         for name, sign, promised in zip((first, second), (-1, 1), detector.log_risks, strict=True):
             weights, offset = sign * detector.weights, sign * detector.offset
 

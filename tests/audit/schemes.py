@@ -179,7 +179,7 @@ def _spanning(s, cloud, rows):
 
 
 def gaussian(s, name, cloud, rows, noise=None):
-    noise = noise or s.choose("white", "white", "uneven", "correlated", "precision", "singular", "complex")
+    noise = noise or s.choose("white", "white", "uneven", "correlated", "precision", "singular", "collinear", "complex")
     family, is_complex = s.choose("gaussian", "gaussian", "gaussian", "subgaussian"), noise == "complex"
     s.kinds |= {f"scheme: {family}", f"scheme: {noise} noise"}
     spread = 1.0 if noise in ("white", "complex") else s.units.observation_spread
@@ -194,6 +194,11 @@ def gaussian(s, name, cloud, rows, noise=None):
         factor = s.matrix(rows, rows, 0.5)
     elif noise == "singular":
         factor = s.choose(s.matrix(rows, max(rows - 1, 1)), np.eye(rows, max(rows - 1, 1)))
+    elif noise == "collinear":  # the signals move the mean only as the noise can
+        rows, scales = rows + 1, np.append(scales, s.units.observation)
+        total = np.vstack([np.eye(rows - 1), s.choose(np.ones(rows - 1), s.rng.normal(size=rows - 1))])
+        slope, level = scales[:, None] * total @ (slope / scales[:-1, None]), np.append(level, 0.0)
+        factor = total * s.between(0.3, 2, rows - 1)
     unscaled = factor @ factor.T * size**2
     factor, mean = scales[:, None] * factor * size, _affine(s, slope, level)
     if is_complex:

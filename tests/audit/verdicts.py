@@ -49,6 +49,9 @@ def compared(case, result, other_case, label, **options):
     other, findings = examine(other_case, **options)
     if other is not None:
         first, second = np.array(case.figures(result), float), np.array(other_case.figures(other), float)
+        # On `structured` some estimates say that they are proved in a simpler way, which may only raise the risk.
+        is_simpler = other.backend == "structured" != result.backend and any("may be larger" in n for n in other.notes)
+        second = np.minimum(first, second) if is_simpler else second
         if first.shape != second.shape or not np.allclose(first, second, rtol=_AGREEMENT, atol=1e-5):
             findings.append(Finding(DISAGREEMENT, f"{second} by {other.backend}, against {first} by {result.backend}"))
     return [Finding(kind, f"{label}: {detail}") for kind, detail in findings]

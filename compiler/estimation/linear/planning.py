@@ -31,6 +31,7 @@ from infsup.runtime.procedure import Procedure
 
 _LARGEST_VIEW = 2500  # real coordinates; a larger set is not factorised until its plan is chosen
 _SMALL_POLYTOPE = 10
+_FEW_ENTRIES = 12  # up to here, the Euclidean error can bound the largest entry better than each entry's own tail
 _SEPARATE = (
     "a problem that separates needs no matrices: observe and bound each entry on its own, "
     'or use only `dft` and `convolve(..., mode = "wrap")`, also in place of `diff`'
@@ -58,6 +59,8 @@ def plans(problem: Problem, target: Estimate) -> list[Plan]:
         found.append(_postponed(finisher, parts, reading, loss))
     else:
         found += _dense(finisher, parts, reading, loss) + diagonal
+    if loss == "linf" and not features.varying and max(space.size, expression.rows) <= _FEW_ENTRIES:
+        found[0] = replace(found[0], design=partial(_better, found[0], found[1]))
     return [replace(plan, rank=rank) for rank, plan in enumerate(found)]
 
 
