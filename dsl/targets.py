@@ -258,6 +258,9 @@ class TargetReader:
         objective = _loss(self._term(goal)) if minimizes else None
         options = self._options("`fit`", OPTIONS["fit"])
         penalty = _loss(options["penalty"]) if "penalty" in options else None
+        if penalty and not penalty.terms and penalty.constant.any():
+            remedy = "write the whole term, as in `penalty = 0.1 * sum_squares(x)`"
+            raise options["penalty"].error("depends on no signal, so it would not change the fit", remedy)
         if objective and not objective.terms and not penalty:
             raise self._term(goal).error("depends on no signal, so there is nothing to fit")
         method = options["method"].choice("scaled_least_squares") if "method" in options else None

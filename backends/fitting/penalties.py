@@ -41,7 +41,7 @@ class RowNorms(Penalty):
     def prox(self, v: Array, pulls: Array) -> Array:
         cuts = self.weights / pulls[:: self.width]
         if self.width == 1:
-            return np.asarray(v - np.minimum(np.maximum(v, -cuts), cuts))
+            return shrunk(v, cuts)
         kept = 1 - cuts / np.maximum(_lengths(v, self.width), cuts + np.finfo(float).tiny)
         return np.asarray(v * np.repeat(kept, self.width))
 
@@ -91,6 +91,10 @@ class PositiveSemidefinite(Indicator):
     def prox(self, v: Array, pulls: Array) -> Array:
         values, vectors = np.linalg.eigh(symmetric(v))
         return np.ravel(vectors * np.maximum(values, 0.0) @ vectors.T)
+
+
+def shrunk(v: Array, cuts: Array) -> Array:
+    return np.asarray(v - np.minimum(np.maximum(v, -cuts), cuts))
 
 
 def _lengths(u: Array, width: int) -> Array:

@@ -75,7 +75,7 @@ def interior_point(program: ProximalProgram, settings: Settings) -> Solution | N
         is_moved = ~is_held & tied.K.any(axis=1)
         K, k = -(signs[:, None] * tied.K)[is_moved], -(signs * tied.k)[is_moved]
         nearest = _Program(np.eye(ties.shape[1]), x @ ties, np.zeros(ties.shape[1]), K, k, 0)
-        if (move := _minimised(nearest, 1e-4 * x @ x or 1.0, settings)) is None:
+        if (move := _minimised(nearest, 1e-4 * float(x @ x) or 1.0, settings)) is None:
             return None
         x = x + ties @ move[0]
     # A variable that sits alone on a kink or a bound is put there exactly.
@@ -178,7 +178,7 @@ def _path(program: _Program, floor: float, settings: Settings) -> tuple[Array, A
     for count in counted(settings, 100):
         y, arguments, misfit = room[:rows] - (np.arange(rows) < kinks), K @ z + k, R @ z + program.s
         slope, miss = program.c + R.T @ misfit + y @ K, arguments - by_row(signs * parts)
-        tangent, total = misfit @ misfit / 2 + program.c @ z + y @ arguments, parts @ room
+        tangent, total = misfit @ misfit / 2 + program.c @ z + y @ arguments, float(parts @ room)
         scale, drift = max(abs(tangent), floor), np.linalg.norm(slope) * (1 + np.linalg.norm(z))
         if not np.isfinite(total + drift):
             return None
@@ -199,9 +199,7 @@ def _path(program: _Program, floor: float, settings: Settings) -> tuple[Array, A
             step = la.lapack.dpotrs(factor, -slope - (weights * pull) @ K)[0]
             room_step = -signs * (weights * (K @ step + pull))[owners]
             parts_step = (wanted - parts * room_step) / room
-            length = 1 / max(
-                -(room_step / room).min(initial=0) / 0.995, -(parts_step / parts).min(initial=0) / 0.995, 1
-            )
+            length = 0.995 / float(np.max(-np.r_[room_step / room, parts_step / parts], initial=0.995))
             if is_predictor and rows:
                 reached = (parts + length * parts_step) @ (room + length * room_step)
                 wanted += (reached / total) ** 3 * total / parts.size - length * parts_step * room_step

@@ -15,7 +15,7 @@ from infsup.backends.conic import Array
 from infsup.backends.fitting.degeneracy import is_determined
 from infsup.backends.fitting.determinant import LogDeterminant, symmetric
 from infsup.backends.fitting.losses import Loss
-from infsup.backends.fitting.penalties import PositiveSemidefinite, RowNorms
+from infsup.backends.fitting.penalties import PositiveSemidefinite, RowNorms, shrunk
 from infsup.backends.fitting.proximal import EXACT, ProximalProgram
 from infsup.backends.fitting.terms import SmoothProgram, Solution, Term, counted
 from infsup.backends.protocol import Settings
@@ -42,7 +42,7 @@ def shrinking(program: ProximalProgram, settings: Settings) -> Solution | None:
     values, length, bar, deadline = deque([value + weights @ np.abs(x)], maxlen=10), 1.0, np.inf, _PATIENCE
     for count in counted(settings, 2000):
         scale = max(abs(values[-1]), program.floor)
-        slope = np.where(x != 0, gradient + np.copysign(weights, x), _shrunk(gradient, weights))
+        slope = np.where(x != 0, gradient + np.copysign(weights, x), shrunk(gradient, weights))
         gap = float(np.sqrt(slope @ (slope / stiffness) * max(x @ (stiffness * x), scale))) / scale
         if value == np.inf or count > deadline:
             break
@@ -54,7 +54,7 @@ def shrinking(program: ProximalProgram, settings: Settings) -> Solution | None:
         if gap < bar:
             bar, deadline = gap / 3, count + _PATIENCE
         for _ in range(60):
-            reached = _shrunk(x - length * gradient / stiffness, length * weights / stiffness)
+            reached = shrunk(x - length * gradient / stiffness, length * weights / stiffness)
             value, slopes = smooth.evaluate(reached)
             step, total = reached - x, value + weights @ np.abs(reached)
             moved = step @ (stiffness * step)
@@ -80,7 +80,3 @@ def _weights(terms: list[Term[Any]], size: int) -> Array | None:
             return None
         weights += function.weights @ rows
     return weights
-
-
-def _shrunk(v: Array, cuts: Array) -> Array:
-    return np.asarray(v - np.minimum(np.maximum(v, -cuts), cuts))

@@ -49,6 +49,8 @@ class Criterion:
             remedy = "add an `observe` line, or write `fit NAME: minimize ...`"
             raise ModelError("there is no likelihood without an observation", target.span, remedy)
         stated = total([part.flat() for part in (target.objective, target.penalty, Affine.of(0.0)) if part])
+        # A weight of zero, as at the start of a sweep, is no penalty.
+        stated = replace(stated, terms={v: row for v, row in stated.terms.items() if row.adjoint(np.ones(1)).any()})
         used = set(variables_in([stated]))
         recorded = [o for o in problem.observations if used & set(o.recorded.terms)]
         stated = substitute(stated, dict(map(_recorded, recorded)))

@@ -81,7 +81,11 @@ def design(
         notes.append("The objective is not convex, so this optimum is local: another may be better.")
     if is_tied or minimum.is_unique is False:
         notes.append("The fit is not unique. This is the least-norm solution.")
-    elif minimum.is_unique is None and not (is_local or solve.is_cut_short or target.method):
+    elif (
+        minimum.is_unique is None
+        and gap <= solve.settings.gap
+        and not (is_local or solve.is_cut_short or target.method)
+    ):
         notes.append("The fit is too large to test for ties: other points may be as good, and some may be shorter.")
     is_rescued = any(result.minimum.is_rescued for result in results)
     if is_rescued:

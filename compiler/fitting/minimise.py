@@ -1,7 +1,6 @@
 """Minimise a criterion over one convex piece of the allowed signals."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -66,10 +65,11 @@ def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None
         return _conic(criterion, piece, solve)
     if method in (Method.LEAST_SQUARES, Method.NEWTON):
         return _unconstrained(criterion, solve.settings)
-    if relaxed := _relaxed(criterion, piece, solve.settings):
-        return relaxed
-    found = _large(criterion, piece, solve.settings, method is Method.PRIMAL_DUAL)
-    return _conic(criterion, piece, solve) if found is False else found
+    return (
+        _relaxed(criterion, piece, solve.settings)
+        or _large(criterion, piece, solve.settings, method is Method.PRIMAL_DUAL)
+        or _conic(criterion, piece, solve)
+    )
 
 
 def _smooth(criterion: Criterion, settings: Settings, start: Array | None = None) -> Solution:
@@ -123,13 +123,13 @@ def _relaxed(criterion: Criterion, piece: Piece, settings: Settings, start: Arra
     return Minimum(found.x, found.gap, found.iterations, is_unique, is_interior=is_strict, rank=found.rank)
 
 
-def _large(criterion: Criterion, piece: Piece, settings: Settings, may_split: bool) -> Minimum | Literal[False] | None:
-    """By the first method that suits the fit and needs no conic program. `False` if there is none."""
+def _large(criterion: Criterion, piece: Piece, settings: Settings, may_split: bool) -> Minimum | None:
+    """By the first method that suits the fit and needs no conic program, if there is one."""
     is_tall = settings.iterations is None and is_tall_and_piecewise(criterion, piece)
     is_wide, size = not is_small(criterion, piece), criterion.space.size
     is_large = is_wide or sum(term.entries for term in criterion.terms) > _MANY_ENTRIES
     if not (is_tall or is_large) or not (program := proximal_program(criterion, piece)):
-        return False
+        return None
     ray = singular_direction(program)
     if _may_fall(criterion, program):
         if not (lowered := _lowered(criterion, piece)):
@@ -143,7 +143,7 @@ def _large(criterion: Criterion, piece: Piece, settings: Settings, may_split: bo
     if not found and may_split:
         found = replace(program.solve_directly(settings), is_unique=_is_strictly_convex(criterion))
     if not found or (found.is_unique is None and not is_wide):
-        return False
+        return None
     rank = None if found.basis is None else found.basis.shape[1]
     return Minimum(found.x[:size], found.gap, found.iterations, found.is_unique, bool(rank), found.basis, rank=rank)
 

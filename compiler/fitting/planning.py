@@ -31,7 +31,7 @@ def plans(problem: Problem, target: Fit) -> list[Plan]:
     shape = "convex" if criterion.is_convex else "non-convex"
     structure: tuple[str, ...] = (
         f"a {'smooth, ' if criterion.is_smooth else ''}{shape} objective in {criterion.space.size:,} unknowns",
-        f"{len(candidates):,} convex pieces, each fitted" if len(candidates) > 1 else f"{len(piece)} constraint(s)",
+        f"{len(candidates):,} convex pieces, each fitted" if len(candidates) > 1 else f"constraints: {len(piece)}",
     )
     name = "M-estimate" if target.objective else "penalised likelihood" if target.penalty else "maximum likelihood"
     if target.method == "scaled_least_squares":

@@ -8,7 +8,6 @@ from infsup.compiler.memory import require
 from infsup.model.operators import Matrix
 
 _DENSE_WORK = 3e7  # rows times columns squared
-_FEW_COLUMNS = 1500
 _RANK_CUT = 1e-13
 _FACTOR_BYTES = 1000  # for each entry of the matrix: SuperLU sets aside room for much fill
 
@@ -32,25 +31,26 @@ class LeastNorm:
             require(48 * rows * columns, f"factorising a {rows:,} x {columns:,} matrix")
             self._inverse = np.linalg.pinv(M.toarray().T * self._scales[:, None], rtol=_RANK_CUT)
             return
-        from scipy.sparse.linalg import aslinearoperator, splu
+        from scipy.sparse.csgraph import connected_components
+        from scipy.sparse.linalg import splu
 
         scaled = M @ sp.diags_array(self._scales)
-        if columns <= min(_FEW_COLUMNS, rows / 10):
-            # As for the margins of a transport plan, whose sparse factors would fill in.
-            values, vectors = np.linalg.eigh((scaled.T @ scaled).toarray())
-            is_kept = values > 1e-6 * values[-1]
-            if all(np.linalg.norm(scaled @ vector) < _RANK_CUT for vector in vectors.T[~is_kept]):
-                inverse = vectors[:, is_kept] / values[is_kept] @ vectors[:, is_kept].T
-                self._inverse = aslinearoperator(scaled) @ aslinearoperator(inverse)
-                return
         # Unlike the normal equations, this system stays sparse beside a dense row and does not square the condition.
         require(_FACTOR_BYTES * (M.nnz + rows + columns), f"factorising a {rows:,} x {columns:,} matrix")
         system = sp.block_array([[1e-7 * sp.eye_array(rows), scaled], [scaled.T, -1e-14 * sp.eye_array(columns)]])
         # Pivoting on a long row would fill the factors, so such rows are made too small to be chosen.
         counts = np.diff((system := system.tocsr()).indptr)
-        self._damping = np.where(counts > 10 * np.sqrt(counts.size), 1e-30, 1.0)
+        longest, is_short = 10 * np.sqrt(counts.size), counts <= 6
+        self._order, is_long = np.arange(counts.size), counts > longest
+        # A transport plan is many tiny pieces, tied by margins that SuperLU would take too early. They go last.
+        is_plan = 20 < (~is_short).sum() < longest / 2 and np.median(counts[~is_short]) > 20
+        if is_plan := is_plan and np.bincount(connected_components(system[is_short][:, is_short])[1]).max() <= 2:
+            self._order, is_long = np.argsort(~is_short, kind="stable"), ~is_short
+            system = system - sp.diags_array(1e-7 * (np.arange(counts.size) >= rows))  # the margins are dependent
+        self._damping = np.where(is_long, 1e-30, 1.0)
         try:
-            self._factors = splu((sp.diags_array(self._damping) @ system).tocsc())
+            damped = (sp.diags_array(self._damping) @ system)[self._order][:, self._order]
+            self._factors = splu(damped.tocsc(), "NATURAL" if is_plan else "COLAMD")
         except RuntimeError as error:
             raise (MemoryError if "alloc" in str(error).lower() else np.linalg.LinAlgError)(str(error)) from None
 
@@ -61,6 +61,6 @@ class LeastNorm:
         if self._inverse is not None:
             return np.asarray(self._inverse @ (self._scales * r))
         rows = self._matrix.shape[0]
-        return np.asarray(
-            self._factors.solve(self._damping * np.concatenate([np.zeros(rows), self._scales * r]))[:rows]
-        )
+        wanted = self._damping * np.concatenate([np.zeros(rows), self._scales * r])
+        wanted[self._order] = self._factors.solve(wanted[self._order])
+        return np.asarray(wanted[:rows])

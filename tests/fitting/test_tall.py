@@ -143,6 +143,21 @@ def test_matrix_completion():
     assert fit.backend == "structured"
 
 
+def test_a_penalty_that_is_only_a_weight_or_has_none():
+    text = "signal x in reals()\nobserve y ~ gaussian(x, sigma = 2)\ndata y = 1\nfit f: likelihood with penalty = "
+    assert solved(text + "0 * abs(x)").stderr["x"] == pytest.approx(2)
+    with pytest.raises(ModelError, match="would not change the fit"):
+        solved(text + "0.1")
+
+
+@pytest.mark.parametrize("shift", [1e6, 1e9])
+def test_a_shift_of_the_data_moves_only_the_intercept(shift):
+    A, b = survey(2000)
+    plain, shifted = (solved(HEAD + "fit f: minimize norm(b - A @ x, 1)", A=A, b=b + each) for each in (0, shift))
+    assert shifted.value["x"] - [shift, 0, 0, 0] == pytest.approx(plain.value["x"], rel=1e-3)
+    assert not shifted.notes
+
+
 def test_a_result_names_the_method_that_did_the_work(monkeypatch):
     text = HEAD + "observe y ~ poisson(log = A @ x)\ndata y = b\nfit f: likelihood"
     data = {"A": np.ones((2, 1)), "b": [2, 4]}
