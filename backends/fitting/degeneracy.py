@@ -139,11 +139,11 @@ def _unit_rows(rows: Matrix, units: Array) -> Matrix:
     return sp.csr_array(scaled) if sp.issparse(scaled) else scaled
 
 
-def shortest_minimiser(fit: ConstrainedProgram, v: Array, squared: list[Matrix]) -> Array | None:
+def shortest_minimiser(fit: ConstrainedProgram, v: Array, shared: list[Matrix]) -> Array | None:
     """The minimiser with the shortest x, given the minimiser `v`, or `None` if that is the only one.
 
     The minimisers are the points of the set that give the losses the same arguments and cost no more.
-    They also agree on the `squared` rows, whose squares are part of the cost.
+    They also agree on the `shared` rows, in which the cost is strictly convex.
     """
     size, root = fit.units.size, fit.root(v)
     if size <= 2500 and not factorise(lambda: [root[:, :size]], size).nullity:
@@ -165,7 +165,7 @@ def shortest_minimiser(fit: ConstrainedProgram, v: Array, squared: list[Matrix])
         program = ProgramBuilder()
         move = program.variable(v.size)
         program.in_cones((slack - fit.G @ move * unit) / rows, *product.cones)
-        program.zero(_unit_rows(sp.vstack([root, *squared], format="csr"), np.ones(v.size)) @ move)
+        program.zero(_unit_rows(sp.vstack([root, *shared], format="csr"), np.ones(v.size)) @ move)
         if gradient.any():
             program.nonnegative(1e-12 - (gradient / steepness) @ move)
         found = Clarabel().solve(program.minimise(0.0, (move[:size] - shift / unit) * weights), PRECISE).x

@@ -52,6 +52,18 @@ def squared_norm(expression: Affine) -> Affine | None:
     return None
 
 
+def shared_by_minimisers(expression: Affine, has_company: bool) -> list[Affine]:
+    """The arguments of squares, and that of a round norm which is the whole objective."""
+    is_alone = len(expression.terms) == 1 and not has_company
+    return [
+        atom.argument
+        for variable, weights in expression.terms.items()
+        if isinstance(atom := variable.atom, SumSquares)
+        or (is_alone and isinstance(atom, Norm) and atom.size == 1 and 1 < atom.p < np.inf)
+        if atom and weights.adjoint(np.ones(1)).all()
+    ]
+
+
 def is_affine(expression: Affine) -> bool:
     return not any(variable.atom for variable in expression.terms)
 

@@ -19,14 +19,13 @@ from infsup.backends.fitting.shrinking import shrinking
 from infsup.backends.fitting.terms import Solution
 from infsup.backends.protocol import Settings, Status
 from infsup.compiler.fitting.criterion import Criterion
-from infsup.compiler.fitting.expressions import is_affine, term
+from infsup.compiler.fitting.expressions import is_affine, shared_by_minimisers, term
 from infsup.compiler.fitting.sizes import Method, direct_method, is_small, is_tall_and_piecewise
 from infsup.compiler.fitting.splitting import proximal_program, singular_direction
 from infsup.compiler.sets.conic import ConicSet, conic_set
 from infsup.compiler.sets.system import TOUCHING
 from infsup.compiler.solve import Solve
 from infsup.model.affine import Affine, variables_in
-from infsup.model.atoms import SumSquares
 from infsup.model.errors import SolveError
 from infsup.model.formulas import Equality, Inequality, Piece
 from infsup.model.operators import Array, Explicit
@@ -237,12 +236,8 @@ def _conic(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
         return minimum
     if not is_small(criterion, piece):
         return replace(minimum, is_unique=_is_strictly_convex(criterion))
-    squared = [
-        view.coordinates(variable.atom.argument)[0]
-        for variable, weights in criterion.rest.terms.items()
-        if isinstance(variable.atom, SumSquares) and weights.adjoint(np.ones(1)).all()
-    ]
-    if (shortest := shortest_minimiser(program, found.v, squared)) is None:
+    shared = [view.coordinates(argument)[0] for argument in shared_by_minimisers(criterion.rest, bool(criterion.terms))]
+    if (shortest := shortest_minimiser(program, found.v, shared)) is None:
         return replace(
             minimum, is_unique=True, rank=minimum.x.size if minimum.basis is None else minimum.basis.shape[1]
         )

@@ -52,9 +52,10 @@ def test_hinge_losses_on_unscaled_columns(form, backend):
     assert not fit.notes
 
 
-def test_a_squared_hinge_on_many_rows_is_not_called_tied():
-    A, b = survey(2500)
-    assert not solved(HEAD + f"fit f: minimize sum_squares({HINGE})", A=A, b=b).notes
+@pytest.mark.parametrize(("loss", "rows"), [(f"sum_squares({HINGE})", 2500), ("norm(b - A @ x, 3)", 400)])
+def test_a_strictly_convex_loss_is_not_called_tied(loss, rows):
+    A, b = survey(rows)
+    assert not solved(HEAD + f"fit f: minimize {loss}", A=A, b=b).notes
 
 
 @pytest.mark.parametrize("seed", range(36))
