@@ -13,7 +13,7 @@ from infsup.model.atoms import SumSquares
 from infsup.model.errors import ModelError, Span
 from infsup.model.formulas import AllOf, AnyOf, Constraint, Equality, Formula, Hull, Inequality, NormAtLeast, Points
 from infsup.model.operators import Array, Explicit, dense
-from infsup.model.rounding import without_idle_rows
+from infsup.model.rounding import near_dependence, without_idle_rows
 
 _ROUNDING = 1e-13  # relative; what a product such as `A @ X @ A.T` leaves of asymmetry
 
@@ -69,7 +69,15 @@ def _squares_joined(expression: Affine) -> Affine:
 
 
 def equal(left: Affine, right: Affine, span: Span) -> Formula:
-    return _constraint(Equality, left - right, span)
+    formula = _constraint(Equality, left - right, span)
+    if isinstance(formula, Equality) and (miss := near_dependence(formula.expression)):
+        raise ModelError(
+            f"some of these equations repeat the others to a precision of {miss:.0e}, but not exactly",
+            span,
+            "if that is rounding, they would cut the set by accident: drop the repeats, or write `x in B @ reals(k)`",
+            "if it is meant, subtract the repeated part from those equations",
+        )
+    return formula
 
 
 def _constraint(kind: type[Constraint], expression: Affine, span: Span | None) -> Formula:

@@ -21,6 +21,7 @@ Matrix: TypeAlias = Any  # a dense array or a SciPy sparse array, which SciPy do
 Shape: TypeAlias = tuple[int, ...]
 
 _SMALL_PRODUCT = 100_000  # entries; a product below this is always multiplied out
+_RESIDUE = 1e-15  # of the terms of a sum
 
 
 def dense(matrix: Matrix) -> Array:
@@ -380,7 +381,10 @@ def compose(left: Operator, right: Operator) -> Operator:
         both_sparse = sp.issparse(last.stored) and sp.issparse(first.stored)
         predicted = Chain((last, first)).entries if both_sparse else last.shape[0] * first.shape[1]
         if predicted <= allowed:
-            middle = [Explicit(last.stored @ first.stored)]
+            product = last.stored @ first.stored
+            if _may_have_cancelled(product, last.stored, first.stored):
+                product = _without_residue(product, abs(last.stored) @ abs(first.stored))
+            middle = [Explicit(product)]
     factors = (*outer, *middle, *inner)
     return factors[0] if len(factors) == 1 else Chain(factors)
 
@@ -390,5 +394,25 @@ def add(operators: list[Operator]) -> Operator:
     terms = [term for operator in operators for term in (operator.terms if isinstance(operator, Total) else [operator])]
     plain = [term for term in terms if isinstance(term, Explicit | Identity)]
     if len(plain) > 1:
-        terms = [Explicit(Total(tuple(plain)).matrix()), *(t for t in terms if not isinstance(t, Explicit | Identity))]
+        matrix = Total(tuple(plain)).matrix()
+        if _may_have_cancelled(matrix, plain[0].matrix()):
+            matrix = _without_residue(matrix, Total(tuple(Explicit(abs(term.matrix())) for term in plain)).matrix())
+        terms = [Explicit(matrix), *(t for t in terms if not isinstance(t, Explicit | Identity))]
     return terms[0] if len(terms) == 1 else Total(tuple(terms))
+
+
+def _may_have_cancelled(result: Matrix, *factors: Matrix) -> bool:
+    """A quick look at small matrices, for an entry far below the product of these factors' largest."""
+    if max(each.size for each in (result, *factors)) > _SMALL_PRODUCT:
+        return False
+    sizes, *others = (np.abs(each.data if sp.issparse(each) else each) for each in (result, *factors))
+    return bool(sizes.min(initial=np.inf, where=sizes > 0) < 1e-12 * math.prod(each.max(initial=0) for each in others))
+
+
+def _without_residue(result: Matrix, terms: Matrix) -> Matrix:
+    """Terms that cancel leave rounding. A row of nothing else, as in `sum(x - mean(x))`, would pass for real."""
+    if not sp.issparse(result):
+        return np.where(np.abs(result) < _RESIDUE * terms, 0.0, result)
+    kept = sp.csr_array(result - result.multiply(abs(result) < _RESIDUE * terms))
+    kept.eliminate_zeros()
+    return kept

@@ -8,12 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from infsup.model.affine import Affine
-from infsup.model.operators import Array, Identity, dense
+from infsup.model.affine import Affine, Space
+from infsup.model.operators import Array, Explicit, Identity, dense
 
 _ROUNDING = 1e-12
 _PROBES = 3
 _INSPECTED = 10_000_000  # entries
+_FACTORISED = 1e8  # rows times columns times the fewer of them
+_DEPENDENT = 1e-13  # below this singular value, the compiler takes an equation to repeat the others
+_CLIFF = 1e-6
 
 
 def _flat_rows(expression: Affine) -> Array:
@@ -65,6 +68,27 @@ def without_rounding_parts(expression: Affine) -> Affine:
     is_idle = _flat_rows(expression)
     is_idle &= ~np.roll(is_idle, expression.size)
     return replace(expression, terms=expression.flat().scaled(1.0 - is_idle).terms) if is_idle.any() else expression
+
+
+def near_dependence(equations: Affine) -> float | None:
+    """How nearly some equations repeat the others, if it is near enough to be rounding and too far to be ignored.
+
+    Rounding shows as a cliff in the singular values. Those of a merely ill-conditioned matrix fall by degrees.
+    """
+    space = Space(equations.terms)
+    is_dense = all(
+        isinstance(each, Explicit) and isinstance(each.stored, np.ndarray) for each in equations.terms.values()
+    )
+    side = min(equations.rows, space.size)
+    if side < 2 or not is_dense or equations.rows * space.size * side > _FACTORISED:
+        return None
+    matrix = dense(space.matrix(equations))
+    for axis in (1, 0):
+        largest = np.abs(matrix).max(axis=axis, keepdims=True)
+        matrix = matrix / np.where(largest > 0, largest, 1.0)
+    values = np.linalg.svd(matrix, compute_uv=False)
+    is_doubtful = (values[1:] > _DEPENDENT * values[0]) & (values[1:] < _CLIFF * values[:-1])
+    return float(values[1:][is_doubtful][0] / values[0]) if is_doubtful.any() else None
 
 
 def _probes(size: int) -> Array:

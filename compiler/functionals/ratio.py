@@ -60,7 +60,7 @@ def _by_bisection(setting: Setting, solve: Solve) -> Estimator:
         shape=setting.target.expression.shape,
         confidence=setting.target.confidence,
         risk=risk,
-        solver_gap=_gap(builders) if length > 1e-6 * (top - bottom) else 0.0,
+        solver_gap=_gap(builders) if length > 1e-6 * (top - bottom) + 1e-12 * abs(top) else 0.0,
         leak=max((contrast.leak for contrast in contrasts), default=0.0),
         bound=bound,
         pieces=count,

@@ -77,7 +77,7 @@ def design(problem: Problem, target: HypothesisTest, method: str, is_lifted: boo
     shared: dict[str, Any] = {
         "method": method,
         "notes": trouble.notes,
-        "solver_gap": max(pairs.gap, effort.gap if effort and not trouble.overlap else 0.0),
+        "solver_gap": 0.0 if trouble.overlap else max(pairs.gap, effort.gap if effort else 0.0),
         "leak": pairs.leak,
         "wanted_risk": target.risk,
         "repeats_lower_bound": needed_repeats(affinity, target.risk, is_shift) if target.risk else None,

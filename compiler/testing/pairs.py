@@ -21,6 +21,7 @@ from infsup.runtime.testing.detectors import Statistic
 _PAIRS_A_JOB = 16
 
 _CERTAIN = -10.0  # a log-risk that will do for two distributions with nothing in common
+_INDISTINCT = 1e-18  # and one that no number of repeats makes use of
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,9 @@ class Pairs:
     def gap(self) -> float:
         """The largest among the pairs that bear on the risk."""
         floors = np.maximum(self.floors, 2 * self.log_risks.max(initial=-np.inf) - 30)
-        is_open = (floors < self.log_risks) & ((self.floors > -np.inf) | (self.log_risks > _CERTAIN))
+        is_open = (floors < np.minimum(self.log_risks, -_INDISTINCT)) & (
+            (self.floors > -np.inf) | (self.log_risks > _CERTAIN)
+        )
         return float((1 - self.log_risks[is_open] / floors[is_open]).max(initial=0.0))
 
     def detectors(self, statistic: Statistic, names: Sequence[str], owners: Array, is_normal: bool) -> Detectors:

@@ -78,6 +78,20 @@ def test_a_row_of_rounding_says_nothing(use, target):
         assert solved(f"{text.format(spectrum)}{use}\n{target}", F=waves).risk == pytest.approx(clean, rel=1e-4)
 
 
+@pytest.mark.parametrize("truism", ["sum(x - mean(x)) == 0", "0.1 * x[0] + 0.2 * x[0] <= 0.3 * x[0]"])
+def test_terms_that_cancel_say_nothing(truism):
+    text = "signal x in box(zeros(7), 1)\nobserve y ~ gaussian(x, sigma = 0.5)\nestimate it: x[0]\nassume "
+    assert solved(text + truism).risk == pytest.approx(0.125**0.5, rel=1e-4)
+
+
+def test_a_projector_that_lost_digits_is_refused():
+    text = "let V = stack([linspace(0, {}, 12)^k for k in range({})], axis = 1)\nsignal x in ball(12)\n"
+    text += "observe y ~ gaussian(x, sigma = 1)\nestimate it: x\nassume V @ inv(V.T @ V) @ V.T @ x == x"
+    assert solved(text.format(1, 2)).risk == pytest.approx((2 / 3) ** 0.5, rel=1e-4)
+    with pytest.raises(infsup.ModelError, match="repeat the others"):
+        solved(text.format(20, 6))
+
+
 def test_rows_in_very_different_units_are_all_kept():
     text = "signal x in reals(2)\nassume [[1e9, 0], [0, 1e-9]] @ x == 0\nestimate it: x[0] + x[1]"
     assert solved(text).risk < 1e-9
