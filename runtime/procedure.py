@@ -83,7 +83,7 @@ class Guaranteed(Procedure, ABC):
     @property
     def lower_bound(self) -> float | None:
         value = self._bound.value
-        if value is not None and value > (1 + _CONTRADICTION) * self.risk + self.leak:
+        if value is not None and 0 < (1 + _CONTRADICTION) * self.risk < value - self.leak:
             found = f"a lower bound of {value:.6g} contradicts the risk of {self.risk:.6g}, so one of them is wrong"
             raise SolveError(found, None, "trust neither: this is a fault in infsup, or double precision has run out")
         return None if value is None else min(value, self.risk)

@@ -1,4 +1,7 @@
-"""Each model in `wrong/` must give exactly the messages stored beside it. Run this file to store them anew."""
+"""Each model in `wrong/` must give exactly the messages stored beside it.
+
+To store them anew: `PYTHONPATH=tests python tests/dsl/test_wrong_models.py`, then read the difference.
+"""
 
 from pathlib import Path
 
