@@ -37,6 +37,11 @@ class Settings:
     seconds: float | None = None
     progress: Callable[[Progress], None] | None = None
 
+    @property
+    def is_cut_short(self) -> bool:
+        """The user has limited each solve, so further rounds to close a gap are unwanted."""
+        return self.iterations is not None or self.seconds is not None
+
 
 class Cost(NamedTuple):
     """A rough prediction for one solve."""

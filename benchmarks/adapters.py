@@ -54,10 +54,9 @@ def with_cvxpy(program):
     ((kind, side, copies),), x = program.cones, cp.Variable(program.c.size)
     A, b = full(program) if kind is Kind.SEMIDEFINITE else (program.A, program.b)
     slack = cp.reshape(b - A @ x, (side, -1), order="F")
+    constraint = slack >> 0 if copies == 1 else slack >= 0
     if kind is Kind.SECOND_ORDER:
         constraint = cp.SOC(slack[0], slack[1:])
-    else:
-        constraint = slack >> 0 if copies == 1 else slack >= 0
     return cp.Problem(cp.Minimize(program.c @ x), [constraint]).solve("CLARABEL")
 
 

@@ -39,7 +39,3 @@ def box_with_free_directions(seed, sizes=(6000, 60_000)):
         theirs, claim = timed(lambda x=x: by_hand(x, 10))
         interval, _ = timed(lambda x=x: infsup.compile(MODEL.rstrip() + " with confidence = 0.95", x=x, C=10).solve())
         table.row(n, ours, theirs, theirs / ours, f"{result.risk:.6g}", f"{claim:.6g}", interval)
-
-
-if __name__ == "__main__":
-    box_with_free_directions(seed=1)

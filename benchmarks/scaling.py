@@ -1,6 +1,5 @@
 """Each feature at its usual size and at ten times that, and each backend's predicted memory beside its real peak."""
 
-import sys
 import time
 
 import psutil
@@ -124,38 +123,38 @@ MODERATE = {
 }
 
 
-def model_of(feature, n):
-    return infsup.compile(f"param n; {FEATURES[feature][2]}".replace("; ", "\n"), n=n)
+def model_of(feature, n, seed=0):
+    return infsup.compile(f"param n; {FEATURES[feature][2]}".replace("; ", "\n"), n=n, random_seed=seed)
 
 
 def resident():
     return psutil.Process().memory_info().rss / 2**20
 
 
-def whole_run(feature, n):
+def whole_run(feature, n, seed):
     """The processor seconds from text to every field, and the MB held before. A small run first pays for imports."""
     model_of(feature, 3 if "fit" not in feature else FEATURES[feature][0]).solve().to_dict()
     before, start = resident(), time.process_time()
-    model_of(feature, n).solve().to_dict()
+    model_of(feature, n, seed).solve().to_dict()
     return time.process_time() - start, before
 
 
-def tenfold(features=FEATURES):
+def tenfold(seed):
     header = ("n", "s", "MB", "s at 10 n", "MB at 10 n", "growth in time", "the job's growth")
     table = Table("Ten times the usual size", "feature", *header)
-    for feature in features:
+    for feature in FEATURES:
         n, power, _ = FEATURES[feature]
         cells = []
         for size in (n, 10 * n):
-            (seconds, before), peak = in_fresh_process(whole_run, feature, size)
+            (seconds, before), peak = in_fresh_process(whole_run, feature, size, seed)
             cells += [seconds, peak - before]
         table.row(feature, n, *cells, cells[2] / cells[0], 10**power)
 
 
-def design_alone(feature, n, backend):
+def design_alone(feature, n, backend, seed):
     """The predicted cost, the processor seconds taken, and the MB held once the model is checked."""
     model_of("scalar, psd", 2).solve(backend)
-    model = model_of(feature, n)
+    model = model_of(feature, n, seed)
     before, problem = resident(), model.problem
     cost = fitting(methods.plans(problem, problem.targets[0]), backend, None)[0].cost
     start = time.process_time()
@@ -163,14 +162,9 @@ def design_alone(feature, n, backend):
     return cost, time.process_time() - start, before
 
 
-def predictions(features=MODERATE):
+def predictions(seed):
     table = Table("Predicted and real cost", "feature", "n", "backend", "predicted s", "s", "predicted MB", "MB")
-    for feature in features:
-        for backend, n in MODERATE.get(feature, {}).items():
-            (cost, seconds, before), peak = in_fresh_process(design_alone, feature, n, backend)
+    for feature, sizes in MODERATE.items():
+        for backend, n in sizes.items():
+            (cost, seconds, before), peak = in_fresh_process(design_alone, feature, n, backend, seed)
             table.row(feature, n, backend, cost.seconds, seconds, cost.bytes / 2**20, peak - before)
-
-
-if __name__ == "__main__":
-    tenfold(sys.argv[1:] or FEATURES)
-    predictions(sys.argv[1:] or MODERATE)

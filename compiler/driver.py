@@ -20,6 +20,7 @@ from infsup.runtime.procedure import Designed, Guaranteed, Procedure
 
 _SECOND_TRY = 3.0  # predicted seconds that are always worth spending to close a gap
 _WIDE_GAP = 0.01
+_IMPRECISE = "when every solver fails, precision is often lacking: bound any signal that is barely observed"
 _UNFINISHED = "No solver closed the gap. The risk is proved, but the method may allow a smaller one."
 
 
@@ -96,11 +97,11 @@ def _figure(procedure: Procedure) -> float:
 
 def _is_final(procedure: Procedure, settings: Settings) -> bool:
     gap = getattr(procedure, "solver_gap", None)
-    is_cut_short = settings.iterations is not None or settings.seconds is not None
-    return is_cut_short or gap is None or bool(gap <= settings.gap)
+    return settings.is_cut_short or gap is None or bool(gap <= settings.gap)
 
 
 def _all_failed(failures: list[tuple[Route, SolveError]]) -> SolveError:
     first = failures[0][1].diagnostics[0]
     others = dict.fromkeys(f"then {route.name}: {error.diagnostics[0].message}" for route, error in failures[1:])
-    return SolveError(first.message, first.span, *(first.notes or ["try another backend, or higher limits"]), *others)
+    notes = [*(first.notes or ["try another backend, or higher limits"]), *others]
+    return SolveError(first.message, first.span, *notes, *[_IMPRECISE] * any(route.is_reserve for route, _ in failures))

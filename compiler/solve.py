@@ -58,11 +58,6 @@ class Solve:
         conic, recover = program.conic()
         return recover(self.point(conic))
 
-    @property
-    def is_cut_short(self) -> bool:
-        """The user has limited each solve, so further rounds to close a gap are unwanted."""
-        return self.settings.iterations is not None or self.settings.seconds is not None
-
     def detached(self) -> "Solve":
         """The same without the progress callback and the workers, to keep for later or to send to a worker."""
         return replace(self, settings=replace(self.settings, progress=None), mapper=map)

@@ -43,7 +43,7 @@ def test_example(path, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=label)
 def test_snippets(page, tmp_path, monkeypatch):
-    """A page's blocks run in order, in one folder. A model whose first line is `# NAME.inf` is saved under that name."""
+    """A page's blocks run in order, in one folder. A model that opens with `# NAME.inf` is saved under that name."""
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):

@@ -68,7 +68,9 @@ def design(
     notes = []
     gap = max(result.minimum.gap for result in results if result.minimum.ray is None)
     usable = (
-        np.inf if solve.is_cut_short or target.method else solve.settings.gap * (_USABLE if criterion.is_convex else 1)
+        np.inf
+        if solve.settings.is_cut_short or target.method
+        else solve.settings.gap * (_USABLE if criterion.is_convex else 1)
     )
     if not gap < usable or np.isnan(best.objective):
         raise _not_converged(criterion, gap)
@@ -84,7 +86,7 @@ def design(
     elif (
         minimum.is_unique is None
         and gap <= solve.settings.gap
-        and not (is_local or solve.is_cut_short or target.method)
+        and not (is_local or solve.settings.is_cut_short or target.method)
     ):
         notes.append("The fit is too large to test for ties: other points may be as good, and some may be shorter.")
     is_rescued = any(result.minimum.is_rescued for result in results)

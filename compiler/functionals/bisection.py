@@ -132,7 +132,10 @@ def design_ladders(setting: Setting, solve: Solve) -> list[Builder]:
     for steps in _STEPS:
         builders = _with_steps(setting, steps, solve)
         found.append((max(builder.length for builder in builders), builders))
-        if found[-1][0] <= _WORTH_MORE_STEPS * max(builder.longest for builder in builders) or solve.is_cut_short:
+        if (
+            found[-1][0] <= _WORTH_MORE_STEPS * max(builder.longest for builder in builders)
+            or solve.settings.is_cut_short
+        ):
             break
     return min(found, key=lambda each: each[0])[1]
 

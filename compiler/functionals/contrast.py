@@ -152,7 +152,7 @@ def _refined(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
         has_stalled = best is not None and found.ceiling >= best.ceiling - 1e-6 * abs(best.ceiling - comparison.cut)
         if found.ceiling < (best.ceiling if best else math.inf):
             best = found
-        if solve.is_cut_short and not is_solved:
+        if solve.settings.is_cut_short and not is_solved:
             break
         assert found.hardest.scale and start.scale
         if best and 1 / _WELL_SCALED < found.hardest.scale / start.scale < _WELL_SCALED:

@@ -103,7 +103,7 @@ def design_pair(first: Region, second: Region, solve: Solve) -> Pair:
             break
         has_stalled = best.log_risk >= before.log_risk * (1 + 1e-9) and 0.1 < -proposal.claim / level < 10
         if (attempt and has_stalled and not proposal.is_capped.any()) or (
-            solve.is_cut_short and not proposal.is_solved
+            solve.settings.is_cut_short and not proposal.is_solved
         ):
             break
         if best.affinity == -np.inf and best.log_risk < _CERTAIN:

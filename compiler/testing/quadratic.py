@@ -178,7 +178,7 @@ def _refined(
         anchors = [anchor if middle is None else middle for anchor, middle in zip(anchors, middles, strict=True)]
         is_scaled = 1e-2 < -claim / level < 1e2
         if (is_scaled and log_risk - claim <= solve.settings.gap / 10 * -claim) or (
-            solve.is_cut_short and not is_solved
+            solve.settings.is_cut_short and not is_solved
         ):
             break
         if claim > -1e-6 * level and (level < 1e-8 or best.log_risk < -1e-3 * level):

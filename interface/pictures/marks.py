@@ -100,7 +100,7 @@ def signed_image(axes: Axes, values: Array) -> None:
     if values.ndim == 2 and max(values.shape) > _SHARP:
         (top, bottom), (left, right) = (_support(np.abs(values).max(axis=axis)) for axis in (1, 0))
         values, corner = values[top:bottom, left:right], (top, left)
-    colours = {} if np.iscomplexobj(values) else {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
+    colours: dict[str, Any] = {} if np.iscomplexobj(values) else {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
     image(axes, values, "", corner, **colours)
 
 
@@ -122,7 +122,9 @@ def image(axes: Axes, values: Array, unit: str = "", corner: tuple[int, int] = (
         values, unit = np.abs(values), "modulus"
     (rows, columns), (top, left) = values.shape, np.subtract(corner, 0.5)
     shown = _pooled(finite(values))
-    colours = colouring(shown) | {"interpolation": "nearest" if max(shown.shape) <= _SHARP else "hanning"} | style
+    colours: dict[str, Any] = (
+        colouring(shown) | {"interpolation": "nearest" if max(shown.shape) <= _SHARP else "hanning"} | style
+    )
     colours["cmap"] = colormaps[colours["cmap"]].resampled(_LEVELS)
     drawn = axes.imshow(
         shown,

@@ -42,9 +42,15 @@ def test_weights_are_what_apply_uses():
 
 @pytest.mark.parametrize(
     ("data", "words"),
-    [({}, "needs data for `y`"), ({"z": 1}, "no observation `z`"), ({"y": [1, np.nan, 2]}, "nan in row 2"),
-     ({"y": [[1, 2], [3]]}, "different lengths"), ({"y": ["a", "b", "c"]}, "not all numbers"), ({"y": None}, "not all")],
-)  # fmt: skip
+    [
+        ({}, "needs data for `y`"),
+        ({"z": 1}, "no observation `z`"),
+        ({"y": [1, np.nan, 2]}, "nan in row 2"),
+        ({"y": [[1, 2], [3]]}, "different lengths"),
+        ({"y": ["a", "b", "c"]}, "not all numbers"),
+        ({"y": None}, "not all"),
+    ],
+)
 def test_bad_data_are_named(data, words):
     with pytest.raises(infsup.ModelError, match=words):
         infsup.compile(TEXT, A=DOUBLE).solve()["e"].apply(**data)

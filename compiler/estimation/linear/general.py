@@ -24,7 +24,7 @@ from infsup.backends.protocol import Outcome
 from infsup.compiler.estimation import lower
 from infsup.compiler.estimation.linear.certificate import bias_columns, certify
 from infsup.compiler.estimation.linear.metric import Metric
-from infsup.compiler.estimation.linear.result import Design, is_cut_short, repeated
+from infsup.compiler.estimation.linear.result import Design, repeated
 from infsup.compiler.estimation.linear.setting import Setting
 from infsup.compiler.estimation.linear.variances import times
 from infsup.compiler.sets.ellitope.majorant import Worst
@@ -114,7 +114,11 @@ def for_radius(setting: Setting, loss: str, solve: Solve, given: tuple[Array, Ar
 def _refined(program: _Program, guess: float) -> Design:
     best = repeated(partial(_attempt, program, None), guess, program.solve)
     density = program.setting.features.mean.rows
-    if program.loss != "l2" or is_cut_short(program.solve) or not 0 < best.drift.size * density < _MOST_DRIFT_ENTRIES:
+    if (
+        program.loss != "l2"
+        or program.solve.settings.is_cut_short
+        or not 0 < best.drift.size * density < _MOST_DRIFT_ENTRIES
+    ):
         return best
     for _ in range(_TANGENTS):
         value = best.found.value(program.on_noise)

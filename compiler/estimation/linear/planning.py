@@ -10,7 +10,7 @@ from infsup.backends.ellitope.shapes import EllitopeShape, FormsShape
 from infsup.compiler.estimation.linear import description, entrywise, general, separable, tails, together, white
 from infsup.compiler.estimation.linear.given import given_estimate
 from infsup.compiler.estimation.linear.noise import Features
-from infsup.compiler.estimation.linear.result import Design, Finisher, is_cut_short
+from infsup.compiler.estimation.linear.result import Design, Finisher
 from infsup.compiler.estimation.linear.setting import Setting
 from infsup.compiler.plan import Plan
 from infsup.compiler.sets.allowed import emptiness
@@ -160,7 +160,7 @@ def _white(finisher: Finisher, setting: Setting, loss: str) -> Plan:
     def attempt(solve: Solve, emphasis: float) -> Design:
         if given:
             return white.certify_given(setting, solve, *given)
-        if solve.is_structured or is_cut_short(solve):
+        if solve.is_structured or solve.settings.is_cut_short:
             return white.design(setting, solve, emphasis)
         # The general program is slower to write down, but it stays well scaled at any level of noise.
         lifted = replace(setting, region=replace(setting.region, is_lifted=True))

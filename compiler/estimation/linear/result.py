@@ -35,16 +35,12 @@ class Design:
     drift: Array = field(default_factory=lambda: np.zeros((0, 0)))  # the variance's concave part, in columns
 
 
-def is_cut_short(solve: Solve) -> bool:
-    return solve.settings.iterations is not None or solve.settings.seconds is not None
-
-
 def repeated(attempt: Callable[[float], tuple[Design, float]], guess: float, solve: Solve) -> Design:
     """`attempt` scales its program by a guess at the value, and says what it found. A poor guess earns another go."""
     best, value = attempt(guess)
     for _ in range(_ATTEMPTS - 1):
         is_scaled = not 0 < value < math.inf or 1 / _WELL_SCALED < guess / value < _WELL_SCALED
-        if best.gap <= solve.settings.gap or is_scaled or is_cut_short(solve):
+        if best.gap <= solve.settings.gap or is_scaled or solve.settings.is_cut_short:
             break
         try:
             guess, (again, value) = value, attempt(value)
@@ -70,7 +66,7 @@ class Finisher:
         """From a design for Euclidean loss, which takes an emphasis on the noise."""
         first, confidence = design(solve, 1.0), self.target.confidence
         designs = [first]
-        if confidence and first.found.variance > 0 and self.target.weights is None and not is_cut_short(solve):
+        if confidence and first.found.variance > 0 and self.target.weights is None and not solve.settings.is_cut_short:
             # A quantile of the noise is some multiple of its root mean square, so it pays to fear the noise more.
             noise = replace(first.found, worst=0.0, rounding=0.0)
             spread = tails.radius(noise, confidence, self.features.is_subgaussian)

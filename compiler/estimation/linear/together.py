@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from infsup.compiler.estimation.linear.result import Design, is_cut_short
+from infsup.compiler.estimation.linear.result import Design
 from infsup.compiler.estimation.linear.setting import Setting
 from infsup.compiler.solve import Solve
 
@@ -20,7 +20,7 @@ def design(setting: Setting, attempt: Callable[[Solve, float], Design], solve: S
     """If the first design feared too much noise, a second fears only what the first was proved to have."""
     first = attempt(solve, emphasis)
     found = _sharpened(setting, first)
-    is_final = setting.target.weights is not None or is_cut_short(solve)
+    is_final = setting.target.weights is not None or solve.settings.is_cut_short
     if is_final or not 0 < found.found.variance < _WORTH_ANOTHER_DESIGN * first.found.variance:
         return found
     second = _sharpened(setting, attempt(solve, emphasis * math.sqrt(found.found.variance / first.found.variance)))
