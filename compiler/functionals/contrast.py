@@ -136,8 +136,9 @@ def design_contrast(comparison: Comparison, solve: Solve, start: Start) -> Contr
 
 def _refined(comparison: Comparison, solve: Solve, start: Start) -> Contrast:
     """Each round is scaled by the last one's answer, and magnified about its hardest points."""
-    scale = start.scale or comparison.noticed(start.points) / comparison.level
-    heaviest = math.inf if comparison.is_bounded else _HEAVIEST * comparison.noticed(start.points) / comparison.level
+    usual = comparison.noticed(start.points) / comparison.level
+    scale = max(start.scale or usual, usual / _HEAVIEST)  # noiseless data drive a guess towards zero
+    heaviest = math.inf if comparison.is_bounded else _HEAVIEST * usual
     start, best, dual = start._replace(scale=scale), None, -math.inf
     for attempt in range(_ROUNDS):
         try:

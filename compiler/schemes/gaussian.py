@@ -154,8 +154,14 @@ def normal_affinities(mean: Array, noise: Array, other_mean: Array, other_noise:
     """Shares of the log-affinity, one an entry. With `may_shrink`, a member with less noise may stand in for either."""
     if noise.ndim == 2:
         axes = common_axes(noise, other_noise)
+        terms = np.abs(axes) @ (np.abs(mean) + np.abs(other_mean))
+        spreads = np.square(np.abs(axes) @ np.sqrt(np.abs(np.diag(noise + other_noise))))
         mean, other_mean = axes @ mean, axes @ other_mean
         noise, other_noise = (np.einsum("ij,ij->i", axes @ each, axes) for each in (noise, other_noise))
+        # Along an axis without noise, rounding must not tell the two apart.
+        is_silent = noise + other_noise <= 1e-15 * spreads
+        other_mean = np.where(is_silent & (np.abs(mean - other_mean) <= _SAME * terms), mean, other_mean)
+        noise, other_noise = noise * ~is_silent, other_noise * ~is_silent
     noise, other_noise = np.maximum(noise, 0.0), np.maximum(other_noise, 0.0)
     total, squares = noise + other_noise, np.square(mean - other_mean)
     with np.errstate(divide="ignore", invalid="ignore"):

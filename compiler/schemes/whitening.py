@@ -13,7 +13,7 @@ from infsup.model.operators import Array, Explicit, Matrix, dense, selection
 from infsup.model.schemes import Gaussian, Observation, Spread
 
 _SINGULAR = 1e-14  # times the side: an eigenvalue of a correlation matrix below this is rounding
-_FAINTEST = 1e-6  # a direction "without noise" may have the root of that much, so a smaller slope in it shows nothing
+FAINTEST = 1e-6  # a direction "without noise" may have the root of that much, so a smaller slope in it shows nothing
 _ROUNDING = 1e-12
 
 
@@ -76,7 +76,7 @@ def _without_false_sight(whitened: Whitened, mean: Affine, noise: Array) -> Whit
     shares = np.divide(slopes[derived], sizes, out=np.zeros_like(slopes[derived]), where=sizes > 0)
     turn, values, _ = np.linalg.svd(shares, full_matrices=len(shares) > space.size)
     to_exact[derived], shares = turn.T @ to_exact[derived], turn.T @ shares
-    shares[np.count_nonzero(values > _FAINTEST) :] = 0.0
+    shares[np.count_nonzero(values > FAINTEST) :] = 0.0
     slopes[derived] = np.where(np.abs(shares) > _ROUNDING, shares, 0.0) * sizes
     terms = {variable: Explicit(slopes[:, place]) for variable, place in space.places.items()}
     return replace(whitened, exact=Affine((len(slopes),), terms, to_exact @ mean.constant), to_exact=to_exact)

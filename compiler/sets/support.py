@@ -124,6 +124,7 @@ class Image:
             return Proved(np.inf)
         terms = np.abs(self.origin) @ np.abs(weights) + np.abs(system.b) @ np.abs(repaired)
         value = self.origin @ weights + system.b @ repaired + 8 * EPSILON * terms + np.abs(residual).sum()
+        value += EPSILON * equation.magnitude.sum()  # large weights that cancel leave the direction itself in doubt
         leaks = (residual / self.view.units)[: self.view.space.size]
         return Proved(float(value), 0.0 if not leaks.any() or system.is_bounded else float(np.linalg.norm(leaks)))
 

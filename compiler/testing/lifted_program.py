@@ -27,6 +27,7 @@ from infsup.compiler.schemes.gaussian import common_axes
 from infsup.compiler.schemes.lifted import Bound, LiftedNoise, bordered, sandwich
 from infsup.compiler.schemes.noise_range import NoiseRange
 from infsup.compiler.schemes.regions import Region, Window
+from infsup.compiler.schemes.whitening import FAINTEST
 from infsup.compiler.sets.support import Claim, Image, Proved, settle
 from infsup.compiler.testing.lifting import Block, LiftedRegion, spanning
 from infsup.model.operators import dense
@@ -57,7 +58,9 @@ class Frame(NamedTuple):
         least = np.maximum(variances.min(axis=0), 1e-4 * variances.max(axis=0))
         means = np.array([region.means[index].at(v) for region, v in sides])
         apart = np.abs(axes @ (means[0] - means[1]))
-        axes = axes / np.where(least > 1e-8, np.sqrt(least), np.where(apart > 0, apart, 1.0))[:, None]
+        # An axis without noise takes its unit from the means, unless only rounding parts them there.
+        is_apart = apart > np.abs(axes) @ (FAINTEST * np.abs(means[0] - means[1]) + 1e-13 * np.abs(means[0]))
+        axes = axes / np.where(least > 1e-8, np.sqrt(least), np.where(is_apart, apart, 1.0))[:, None]
         for region, _ in sides:
             moves = axes @ region.means[index].matrix
             moves = moves / np.maximum(np.abs(moves).max(initial=0.0), 1e-300) @ region.rays
@@ -75,7 +78,7 @@ class Frame(NamedTuple):
         if noise.highest is None:
             return LiftedNoise(Bound.BELOW, self.active, self.active.T, lowest_factor, 0.0, 0.0)
         deviations = np.sqrt(np.maximum(np.einsum("ij,ij->i", self.axes @ noise.highest, self.axes), 0.0))
-        drift, is_noisy = 0.0, deviations > 1e-9
+        drift, is_noisy = 0.0, deviations > FAINTEST
         if not np.array_equal(noise.lowest, noise.highest) and is_noisy.any():
             ratios = (lowest / np.outer(deviations, deviations))[np.ix_(is_noisy, is_noisy)]
             drift = 1 - np.sqrt(np.clip(np.linalg.eigvalsh(ratios)[0], 0.0, 1.0))

@@ -17,7 +17,7 @@ from infsup.backends.protocol import Outcome
 from infsup.compiler.schemes.exponential import CONES
 from infsup.compiler.schemes.lifted import Bound
 from infsup.compiler.schemes.regions import Region, scaling_at
-from infsup.compiler.schemes.whitening import known_noise
+from infsup.compiler.schemes.whitening import known_noise, whitening_maps
 from infsup.compiler.solve import Solve, precise
 from infsup.compiler.testing import proposals
 from infsup.compiler.testing.lifted_program import Frame, LiftedSide, prove_sides
@@ -83,6 +83,7 @@ def _design_pair(
     blocks: list[Block], statistic: Statistic, first: LiftedRegion, second: LiftedRegion, solve: Solve
 ) -> Pair:
     regions = (first, second)
+    _refuse_redundant_entries(blocks, regions)
     affine = design_pair(Region(first.product, first.image), Region(second.product, second.image), solve)
     squares = np.zeros(sum(lift.centre.size**2 for lift in statistic.lifts))
     best = replace(affine, coefficients=np.concatenate([affine.coefficients, squares]), affinity=-np.inf)
@@ -103,6 +104,22 @@ def _design_pair(
     for start in (best.points, (first.inside, second.inside)) if first.floors or second.floors else (best.points,):
         best = _hardest(best, regions, [[v] for v in _drawn_together(regions, list(start), blocks[0].draws)])
     return best
+
+
+def _refuse_redundant_entries(blocks: list[Block], regions: tuple[LiftedRegion, LiftedRegion]) -> None:
+    """Bounds on an unknown covariance are too rough to keep a combination of entries exactly free of noise."""
+    for index, block in enumerate(blocks):
+        total = sum(region.covariances[index].at(region.inside) for region in regions)
+        noise, start = np.reshape(total, (block.mean.rows, -1)), 0
+        for each in block.observations:
+            own, start = slice(start, start + each.draw.rows), start + each.draw.rows
+            silent = np.count_nonzero(noise[own, own].diagonal() <= 0)
+            if known_noise(each) is None and whitening_maps(noise[own, own])[1].shape[0] > silent:
+                raise ModelError(
+                    f"the covariance of `{each.name}` is unknown and singular, which rules out quadratic detectors",
+                    each.span,
+                    "leave out the entries that the others determine, or observe the noiseless part on its own",
+                )
 
 
 def _kinds(frames: list[Frame], regions: tuple[LiftedRegion, LiftedRegion]) -> list[tuple[Bound, Bound]]:

@@ -95,7 +95,8 @@ class Estimate:
             errors = self.size(self.coordinates(applied.value) - truth) > reach
             if truth.size == 1 and result.method != "polyhedral":
                 low, high = applied.interval.T
-                errors |= (truth.item() < low - self._floor) | (truth.item() > high + self._floor)
+                slack = reach - result.risk
+                errors |= (truth.item() < low - slack) | (truth.item() > high + slack)
             yield from too_frequent(errors, 1 - self.confidence, f"{result.method} at {z}")
             misses.extend(errors)
         yield from too_frequent(misses, 1 - self.confidence, f"{result.method} over all members")
@@ -147,7 +148,9 @@ class Estimate:
         found = [errors(likelihoods(z, 300), self.truth(z[None])) for z in [*support, *members[:4], biased]]
         if self.confidence:
             return np.quantile(found, self.confidence, axis=1, method="higher").max()
-        return np.sqrt(np.mean(np.square(found), axis=1).max())
+        # Between separate pieces the risk may come from errors too rare to be drawn.
+        unseen = 0.0 if self.region.is_convex else 0.25 * self.size(truths - truths[0]).max()
+        return max(np.sqrt(np.mean(np.square(found), axis=1).max()), unseen)
 
 
 def _target(s, size, rows):

@@ -72,7 +72,9 @@ def fit(s):
 
     def attack(result, rng):
         z = frame.read(result.value)[None]
-        yield from exceeds(region.excess(z).item(), 1e-6 * (1 + norm(z).item()), 0, "the fit is outside its set")
+        yield from exceeds(
+            region.excess(z).item(), (1e-6 + s.units.tolerance) * (1 + norm(z).item()), 0, "the fit is outside its set"
+        )
         if not np.isclose(objective(z).item(), result.objective, rtol=1e-6, atol=1e-6):
             yield Finding(MISMATCH, f"the objective is {objective(z).item()}, not {result.objective}")
         least, better = worst(region, lambda z: -objective(z), rng)

@@ -193,4 +193,6 @@ def hypothesis_test(s):
     may_be_empty = any(
         np.isnan(test.only_in(name, cloud, 1.0)).all() for name, cloud in zip(found, clouds, strict=True)
     )
-    return Case(s, test.attack, _figures, ("no signal",) * may_be_empty)
+    return Case(
+        s, test.attack, _figures, ("no signal",) * may_be_empty + ("unknown and singular",) * (kind == "quadratic")
+    )

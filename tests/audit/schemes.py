@@ -178,7 +178,7 @@ def _spanning(s, cloud, rows):
     return slope / (width * (1 + 2 * margin))[:, None], (margin - low / width) / (1 + 2 * margin)
 
 
-def gaussian(s, name, cloud, rows, noise=None):
+def gaussian(s, name, cloud, rows, noise=None, is_varying=False):
     noise = noise or s.choose("white", "white", "uneven", "correlated", "precision", "singular", "collinear", "complex")
     family, is_complex = s.choose("gaussian", "gaussian", "gaussian", "subgaussian"), noise == "complex"
     s.kinds |= {f"scheme: {family}", f"scheme: {noise} noise"}
@@ -188,7 +188,7 @@ def gaussian(s, name, cloud, rows, noise=None):
     slope, level = _design(s, rows, cloud.shape[1]), s.rng.normal(size=rows) * s.chance(0.3) + s.shifts(rows)
     slope = slope + 0.1 * is_complex
     slope, level, factor = scales[:, None] * slope, scales * level, np.eye(rows)
-    if noise in ("uneven", "varying"):
+    if noise == "uneven":
         factor = np.diag(s.between(0.3, 2, rows))
     elif noise in ("correlated", "precision"):
         factor = s.matrix(rows, rows, 0.5)
@@ -207,12 +207,14 @@ def gaussian(s, name, cloud, rows, noise=None):
         stated = f"sigma = {s(factor[0, 0] * np.sqrt(2))}"
     elif noise == "white":
         stated = f"sigma = {s(factor[0, 0])}"
-    elif noise == "uneven":
+    elif noise == "uneven" and not is_varying:
         stated = s.choose(f"sigma = {s(np.diag(factor))}", f"var = {s(np.diag(factor) ** 2)}")
-    elif noise == "varying":
+    elif is_varying:
+        s.kinds.add("scheme: varying noise")
         tilt = s.rng.normal(size=tilt.size)
         tilt *= 0.7 / max(abs(cloud @ tilt).max(), 0.1)
-        stated = f"var = {s(np.diag(factor) ** 2)} * (1 + {s(tilt)} @ z)"
+        stated = f"var = {s(np.diag(factor) ** 2)}" if noise == "uneven" else f"cov = {s(factor @ factor.T)}"
+        stated += f" * (1 + {s(tilt)} @ z)"
     elif noise == "precision":
         inverse = np.linalg.inv(unscaled)
         stated = f"precision = {s((inverse + inverse.T) / 2 / np.outer(scales, scales))}"
@@ -225,7 +227,7 @@ def gaussian(s, name, cloud, rows, noise=None):
 
 
 def varying(s, name, cloud, rows):
-    return gaussian(s, name, cloud, rows, "varying")
+    return gaussian(s, name, cloud, rows, s.choose("uneven", "uneven", "correlated", "collinear"), is_varying=True)
 
 
 def poisson(s, name, cloud, rows):

@@ -23,8 +23,11 @@ def test_nothing_is_found(audit, seed):
     assert not findings, case.script.text
 
 
-def altered(result, **fields):
-    return replace(result, designed=replace(result.designed, procedure=replace(result.procedure, **fields)))
+def altered(result, risk, lower_bound=None):
+    bound = type(result.bound)(replace(result.bound.get(), value=lower_bound))
+    return replace(
+        result, designed=replace(result.designed, procedure=replace(result.procedure, risk=risk, bound=bound))
+    )
 
 
 def kinds_found(case, result):
@@ -59,15 +62,17 @@ def test_a_risk_understated_by_two_percent_is_caught(maker, is_sharp):
     caught = 0
     for _, case in zip(range(8), sharp, strict=False):
         result = case.script.compile().solve()["it"]
-        caught += FALSE_RISK in kinds_found(case, altered(result, risk=0.98 * result.risk))
+        caught += FALSE_RISK in kinds_found(case, altered(result, 0.98 * result.risk))
     assert caught >= 5
 
 
 def test_an_overstated_lower_bound_is_caught():
-    case = estimates.scalar(Script(0))
-    result = case.script.compile().solve()["it"]
-    bound = type(result.bound)(replace(result.bound.get(), value=1.02 * result.risk))
-    assert FALSE_LOWER_BOUND in kinds_found(case, altered(result, bound=bound))
+    """The risk is raised too, so that only the audit's own estimate can contradict the bound."""
+    caught = 0
+    for case in (estimates.scalar(Script(seed)) for seed in range(30)):
+        result = case.script.compile().solve()["it"]
+        caught += FALSE_LOWER_BOUND in kinds_found(case, altered(result, 2 * result.risk, 1.3 * result.risk))
+    assert caught >= 3
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -60,6 +60,18 @@ def test_a_redundant_observation_is_no_perfect_measurement(rows, target):
     assert solved(text, L=np.array(rows, float)).risk == pytest.approx(solved(text, L=np.eye(2)).risk, rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_redundant_observation_does_not_help_a_quadratic_detector(seed):
+    text = "param L\nsignal x in ball(2, radius = 8)\nsignal level in box(0.8, 1)\n"
+    text += "observe y ~ gaussian(L @ x, cov = {} * (L @ L.T))\n"
+    text += "hypothesis a: x in box([-0.7, -2], [0.7, -0.6])\nhypothesis b: norm(x) >= 5\n"
+    text += 'test it: a vs b with detector = "quadratic"'
+    rows, known = np.random.default_rng(seed).normal(size=(3, 2)), text.format(1)
+    assert solved(known, L=rows).risk == pytest.approx(solved(known, L=np.eye(2)).risk, rel=1e-3)
+    with pytest.raises(infsup.ModelError, match="unknown and singular"):
+        solved(text.format("level"), L=rows)
+
+
 def test_a_redundant_observation_does_not_constrain_a_fit():
     text = "let L = [[1, 0], [1, 1], [0, 1]]\nsignal x in reals(2)\nobserve y ~ gaussian(L @ x, cov = L @ L.T)\n"
     assert solved(text + "data y = [0.3, 2.3, 2]\nfit it: likelihood").value["x"] == pytest.approx([0.3, 2])

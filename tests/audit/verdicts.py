@@ -33,7 +33,7 @@ def examine(case, misbehaviour=None, **options):
         with np.errstate(all="ignore"):
             findings = list(case.attack(result, np.random.default_rng(0)))
     except infsup.InfsupError as error:
-        message = error.diagnostics[0].message
+        message = "; ".join([error.diagnostics[0].message, *error.diagnostics[0].notes])
         kind = REFUSAL if isinstance(error, infsup.ModelError) else FAILURE
         return None, [] if any(excuse in message for excuse in case.excuses) else [Finding(kind, message)]
     except Exception as error:

@@ -5,7 +5,9 @@ b - A'g - C'f. The best h is (s+ - s-) / 2, and the worst bias is (s+ + s-) / 2.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -130,6 +132,11 @@ class ScalarDesign:
             modelled = (rule.bias, rule.deviation) if loss else modelled
             program = replace(program, unit=max(rule.risk, 1e-4 * program.unit), loss=loss or program.loss)
         assert best
+        if best.gap > solve.settings.gap and not solve.settings.is_cut_short:
+            # A stalled solver's weights are often better than its multipliers.
+            with suppress(SolveError):
+                rule = min(best.rule, self._proved(best.rule.weights), key=lambda each: each.risk)
+                best = best._replace(rule=rule, gap=min(best.gap, max(rule.risk - floor, 0.0) / (rule.risk or 1.0)))
         return best
 
     def _certify(self, proposal: Proposal) -> Rule:
@@ -141,14 +148,18 @@ class ScalarDesign:
             for image, part in zip(self.images, side, strict=True)
         ]
         step, repaired = settle(claims)
+        return self._proved(weights + step, [self._cancelled(multipliers) for multipliers in repaired])
+
+    def _proved(self, weights: Array, multipliers: Sequence[Array] = ()) -> Rule:
+        """Without multipliers, each support solves for its own."""
+        sides = [(sign, image) for sign in (1, -1)[: 2 - self.program.is_symmetric] for image in self.images]
         proofs = [
-            claim.image.certify(claim.weights + claim.freedom @ step, self._cancelled(multipliers))
-            for claim, multipliers in zip(claims, repaired, strict=True)
+            image.certify(sign * np.concatenate([[1.0], -weights]), known)
+            for (sign, image), known in zip_longest(sides, multipliers)
         ]
         supports = np.reshape([proof.value for proof in proofs], (-1, len(self.images))).max(axis=1)
         if not np.isfinite(supports).all():
             raise SolveError("the solver's weights could not be proved to have a finite bias")
-        weights = weights + step
         if any(_drowns_target(image, weights) for image in self.images):
             raise SolveError("the weights are too large for double precision to show that their bias is finite")
         above, below = supports[0], supports[-1]  # a symmetric set's image has its origin at zero
