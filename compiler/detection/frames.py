@@ -42,11 +42,13 @@ def white_frame(mean: Affine, pattern: Array) -> WhiteFrame | None:
         rows, columns = mean.rows, int(np.count_nonzero(filled))
         is_small = 0 < rows * columns <= _LARGEST_MATRIX and rows * columns * min(rows, columns) <= _LARGEST_WORK
         if not is_spanned and is_small:
-            moves = dense(white @ matrix[:, np.flatnonzero(filled)])
+            # The rank is judged before whitening, which can make a real direction look like rounding.
+            deviations = np.sqrt(pattern if pattern.ndim == 1 else pattern.diagonal())[:, None]
+            moves = dense(matrix[:, np.flatnonzero(filled)]) / deviations
             basis, values, _ = np.linalg.svd(moves / np.abs(moves).max(axis=0), full_matrices=False)
             basis = basis[:, values > _ROUNDING * values[0]]
             if not (is_spanned := basis.shape[1] == rows):
-                readers = np.asarray(white.T @ basis)
+                readers = np.asarray(white.T @ np.linalg.qr(white @ (deviations * basis))[0])
                 changes = pattern @ readers if pattern.ndim == 2 else pattern[:, None] * readers
                 directions, stretches, _ = np.linalg.svd(changes, full_matrices=False)
                 return WhiteFrame(Explicit(readers.T), stretches, True, directions[:, 0])

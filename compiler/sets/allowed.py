@@ -106,7 +106,7 @@ def unidentified(problem: Problem, direction: Point, span: Span | None) -> Model
         "no estimate has a finite risk: the target can change without limit while the observations stay the same",
         span,
         f"the direction that cannot be seen is {describe_direction(problem, direction)}",
-        "bound the signal in that direction, or observe it",
+        "bound the signal in that direction, or observe it; what shows only beyond double precision counts as unseen",
     )
 
 

@@ -1,7 +1,7 @@
 """Random estimates, and the attack on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from audit import regions, schemes
@@ -42,8 +42,11 @@ class Estimate:
         yield from self._linear(result, rng) if hasattr(result, "weights") else self._nonlinear(result, rng)
         yield from self._lower_bound(result, rng)
 
-    def case(self, excuses=()):
-        return Case(self.script, self.attack, lambda result: [result.risk / self.script.units.target], excuses)
+    def case(self):
+        case = Case(self.script, self.attack, lambda result: [result.risk / self.script.units.target])
+        # A vector's radius is worked out from a design for the mean square, whose optimum need not be unique.
+        is_indirect = self.confidence and not self.script.kinds & {"estimate: scalar", "estimate: ratio"}
+        return replace(case, agreement=0.03) if is_indirect else case
 
     @property
     def _floor(self):

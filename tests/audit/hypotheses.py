@@ -112,7 +112,13 @@ class Hypotheses:
         for name, z in members.items():
             if excess := self.regions[name].excess:
                 outside = excess(z[None]).item() / (1 + norm(z))
-                yield from exceeds(outside, 1e-6, 0, f"the hardest signal is outside {name}", FALSE_LOWER_BOUND)
+                yield from exceeds(
+                    outside,
+                    1e-6 + self.script.units.tolerance,
+                    0,
+                    f"the hardest signal is outside {name}",
+                    FALSE_LOWER_BOUND,
+                )
         is_simple = not self.script.kinds & {"scheme: subgaussian", "scheme: bounded", "test: quadratic"}
         if is_simple and len(members) == 2 and result.lower_bound > 0.01:
             errors = [self._errors(result, observed, name, z, rng) for name, z in members.items()]

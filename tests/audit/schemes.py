@@ -333,7 +333,7 @@ def observe(s, cloud, makers, least_rows=1, may_vary_repeats=True, most=2):
         if maker is bernoulli and may_vary_repeats and s.chance(0.4):
             repeats = s.rng.integers(1, 200, scheme.level.size)
         s.add(f"observe {name} ~ {text}" + (f" repeat {s(repeats)}" if np.any(repeats != 1) else ""))
-        s.kinds |= {f"scheme: {maker.__name__}"} - {"scheme: gaussian", "scheme: varying"}
+        s.kinds |= {f"scheme: {maker.__name__}"} - {"scheme: gaussian", "scheme: varying", "scheme: _uneven"}
         s.kinds |= {
             kind for kind, holds in [("scheme: product", found), ("scheme: repeats", np.any(repeats != 1))] if holds
         }

@@ -96,3 +96,4 @@ class Case:
     figures: Callable
     excuses: tuple[str, ...] = ()  # words of the refusals that may be right for this model
     is_comparable: bool = True  # whether the figures survive these units
+    agreement: float = 2e-3  # how far apart two forms or backends may put the figures

@@ -155,6 +155,13 @@ def test_a_likelihood_with_entries_in_very_different_units():
     assert objective == pytest.approx(3 * np.log(2 * np.pi) + np.linalg.slogdet(root)[1])
 
 
+def test_whitening_does_not_hide_a_direction_of_change():
+    text = "param A\nsignal x in reals(2)\nobserve y ~ gaussian(A @ x, cov = [[1, 1 - 1e-10], [1 - 1e-10, 1]])\n"
+    text += "detect it: change in y with horizon = 4, false_alarm = 0.1, miss = 0.1"
+    faint = np.array([[1, 1], [-1, -1 + 1e-10]])
+    assert solved(text, A=faint).magnitude == pytest.approx(solved(text, A=np.eye(2)).magnitude, rel=1e-4)
+
+
 def test_opposite_inequalities_keep_the_lower_bound():
     line = "x - [{0}, 0] in ball(2) and 0 <= 0.6 * (x[0] - {0}) + 0.8 * x[1] <= 0"
     text = f"signal x in reals(2)\nhypothesis a: {line.format(0)}\nhypothesis b: {line.format(3)}\n"

@@ -16,7 +16,6 @@ MAKERS = (
 )
 BACKENDS = ("clarabel", "cvxpy", "picos", "structured")
 CRASH, REFUSAL, FAILURE, GAP, DISAGREEMENT = "crash", "refusal", "solver failure", "gap", "disagreement"
-_AGREEMENT = 2e-3
 
 
 def case_of(seed, units=None):
@@ -52,7 +51,7 @@ def compared(case, result, other_case, label, **options):
         # On `structured` some estimates say that they are proved in a simpler way, which may only raise the risk.
         is_simpler = other.backend == "structured" != result.backend and any("may be larger" in n for n in other.notes)
         second = np.minimum(first, second) if is_simpler else second
-        if first.shape != second.shape or not np.allclose(first, second, rtol=_AGREEMENT, atol=1e-5):
+        if first.shape != second.shape or not np.allclose(first, second, rtol=case.agreement, atol=1e-5):
             findings.append(Finding(DISAGREEMENT, f"{second} by {other.backend}, against {first} by {result.backend}"))
     return [Finding(kind, f"{label}: {detail}") for kind, detail in findings]
 
