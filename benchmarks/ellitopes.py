@@ -10,6 +10,8 @@ from measure import Table, in_fresh_process, timed
 
 import infsup
 
+SCS = {"solver": "SCS", "time_limit_secs": 60}  # where it stops at the limit, the true ratio is larger
+
 
 def designed(text, params):
     return infsup.compile(text, **params).solve()["best"]
@@ -30,7 +32,7 @@ def by_hand(A, rows, groups):
     weights, multipliers = cp.Variable(A.shape), cp.Variable(forms.shape[1], nonneg=True)
     bias = np.eye(n) - weights.T @ A
     matrix = cp.bmat([[cp.reshape(forms @ multipliers, (n, n), order="C"), bias.T], [bias, np.eye(n)]])
-    return cp.Problem(cp.Minimize(cp.sum(multipliers) + cp.sum_squares(weights)), [matrix >> 0]).solve("SCS") ** 0.5
+    return cp.Problem(cp.Minimize(cp.sum(multipliers) + cp.sum_squares(weights)), [matrix >> 0]).solve(**SCS) ** 0.5
 
 
 def against_scs(seed, n=64):
@@ -113,7 +115,7 @@ def _other_sets(n, seed):
     def peer(constrain):
         weights = cp.Variable((n, n))
         cost, constraints = constrain(np.eye(n) - weights.T @ A)
-        return cp.Problem(cp.Minimize(cost + cp.sum_squares(weights)), constraints).solve("SCS") ** 0.5
+        return cp.Problem(cp.Minimize(cost + cp.sum_squares(weights)), constraints).solve(**SCS) ** 0.5
 
     sets = {
         "spectratope": (f"spectral_norm(reshape(x, {side}, {side})) <= 0.1", spectratope),

@@ -1,8 +1,8 @@
 """What the benchmarks share: timing, a fresh process for memory, and tables."""
 
-import resource
 import statistics
 import time
+from pathlib import Path
 
 from loky import ProcessPoolExecutor
 
@@ -24,7 +24,9 @@ def in_fresh_process(work, *arguments):
 
 
 def _with_peak(work, arguments):
-    return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    result = work(*arguments)
+    # Linux only. `getrusage` would start from the parent's peak.
+    return result, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 class Table:

@@ -1,5 +1,6 @@
 """Start-up, the adapters' overhead, applying a saved solution, reading files, and every bundled example."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,9 @@ def whole_process(*arguments, repeats=7):
 
 def start_up(seed):
     table = Table("Whole process", "command", "seconds", "`import cvxpy` takes this many times as long")
+    # pip compiles what it installs, but not an editable checkout.
+    for folder in ("backends", "compiler", "dsl", "grammars", "interface", "model", "runtime"):
+        compileall.compile_dir(EXAMPLES.parent / folder, quiet=1)
     peer = whole_process("-c", "import cvxpy")
     table.row('`python -c "import cvxpy"`', peer, "")
     for name in ("medicaid", "deblur", "orings", "hot_spot"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from infsup.backends.protocol import Settings
+from infsup.backends.threads import blas_threads
 from infsup.compiler import methods
 from infsup.compiler.memory import SMALLER, allowing
 from infsup.compiler.routes import AUTO, STRUCTURED, Route, fitting
@@ -40,7 +41,7 @@ def design(problem: Problem, target: Target, request: Request) -> Designed:
     start, wide = time.perf_counter(), max(request.settings.gap, _WIDE_GAP)
     best: tuple[Procedure, Route] | None = None
     failures: list[tuple[Route, SolveError]] = []
-    with placed_on(target), allowing(request.memory):
+    with placed_on(target), allowing(request.memory), blas_threads():
         for route in fitting(methods.plans(problem, target), request.backend, request.memory):
             if best and route.cost.seconds > max(_SECOND_TRY, time.perf_counter() - start):
                 continue

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from infsup.backends.threads import blas_threads
 from infsup.model.errors import SolveError
 from infsup.model.operators import Array
 from infsup.runtime.data import Channel, Sample
@@ -29,8 +30,10 @@ class Deferred(Generic[T]):
     def get(self) -> T | None:
         """`None` if the memory or a solver failed, which must not lose the procedure and its proved risk."""
         source, value = self._source, None
-        with np.errstate(all="ignore"), suppress(SolveError, MemoryError, np.linalg.LinAlgError):
-            value = source() if callable(source) else source
+        if not callable(source):
+            return source
+        with np.errstate(all="ignore"), blas_threads(), suppress(SolveError, MemoryError, np.linalg.LinAlgError):
+            value = source()
         self._source = value
         return value
 

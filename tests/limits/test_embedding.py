@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import infsup
 from infsup.api.workers import Workers
 from infsup.backends.adapters.solvers import alone_and_quiet
-from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.shared import NO_WARNINGS
+from infsup.backends.threads import blas_threads
 from infsup.compiler import memory, solve
 
 

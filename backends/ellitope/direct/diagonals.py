@@ -19,9 +19,9 @@ from infsup.backends.ellitope.direct.limits import Groups, Limits, Reply
 from infsup.backends.ellitope.direct.path import FILL, Lower, Upper, follow, opening
 from infsup.backends.ellitope.direct.repair import plus, repair_direction
 from infsup.backends.ellitope.direct.steps import positivity
-from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.ellitope.forms import Multipliers, zero_multipliers
 from infsup.backends.protocol import Settings, Status
+from infsup.backends.threads import blas_threads
 
 _FEW_GROUPS = 200
 

@@ -13,11 +13,11 @@ from infsup.backends.ellitope.direct.limits import Groups, Limits
 from infsup.backends.ellitope.direct.matrices import MatrixEstimate, Part
 from infsup.backends.ellitope.direct.path import FILL, follow, opening
 from infsup.backends.ellitope.direct.schur import Stack
-from infsup.backends.ellitope.direct.threads import blas_threads
 from infsup.backends.ellitope.direct.vertices import solve_segments
 from infsup.backends.ellitope.forms import Block, Forms, Multipliers, dense
 from infsup.backends.ellitope.segments import is_segment
 from infsup.backends.protocol import Settings, Status
+from infsup.backends.threads import blas_threads
 
 
 def solve(pieces: Sequence[Piece], settings: Settings) -> Answer:

@@ -12,7 +12,7 @@ _SMALL = 200  # below this side, waking a thread costs more than it gains
 
 
 @contextmanager
-def blas_threads(side: int) -> Iterator[None]:
+def blas_threads(side: int = _SMALL) -> Iterator[None]:
     """While it is entered, only NumPy's pool runs threads, and none does for small matrices."""
     with _SCIPY_ALONE, _OTHERS_ALONE if side < _SMALL else nullcontext():
         yield
@@ -30,6 +30,7 @@ def _pools(of_scipy: bool) -> Any:
 
 @cache
 def _every_pool() -> Any:
+    import scipy.linalg  # noqa: F401  (its pool is found only once it is loaded)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
