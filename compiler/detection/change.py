@@ -134,7 +134,7 @@ def _rules(stream: _Stream) -> Iterator[_Rule]:
             magnitude = cut.size * float(white.stretches[0]) * stream.inflation
             yield _Rule(method, cut, white.transform, magnitude, white.hardest)
     # Whitening uneven noise adds the quiet entries' full scatter to a change that may lie in the noisiest.
-    if is_bounded and not (white and white.stretches[-1] == white.stretches[0]):
+    if is_bounded and not (white and math.isclose(white.stretches[-1], white.stretches[0])):
         variances, hardest = axes(noise.pattern)
         lows = noise.low * variances if noise.least is None else noise.least
         cut = energies.moments(lows * is_gaussian, noise.high * variances, is_gaussian, *chances)

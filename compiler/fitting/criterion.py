@@ -39,6 +39,7 @@ class Criterion:
     squares: tuple[Term[Loss], ...]
     rest: Affine
     variances: Mapping[str, float]
+    least: float | None = None  # the size of the objective near its minimum, once that is known
 
     @staticmethod
     def of(problem: Problem, target: Fit) -> Criterion:
@@ -83,6 +84,8 @@ class Criterion:
         """A likelihood has its own unit. Any other objective is compared with its size at the origin."""
         if self.likelihoods:
             return 1.0
+        if self.least:
+            return self.least
         origin = np.zeros(self.space.size)
         size = SmoothProgram(self.terms, origin).evaluate(origin)[0]
         for variable, operator in self.rest.terms.items():
@@ -91,6 +94,11 @@ class Criterion:
                 argument = np.abs(variable.atom.argument.constant).max(initial=0.0)
                 size += np.abs(operator.adjoint(np.ones(1))).sum() * argument * unit
         return 1e-4 * float(size) or 1e-300
+
+    def varying(self, x: Array) -> float:
+        """The part of the objective that the methods see, which leaves out the constant of `rest`."""
+        rest = self.rest.coordinates(self.space.point(x))[0] - self.rest.constant[0]
+        return SmoothProgram(self.terms, np.zeros(x.size)).evaluate(x)[0] + float(rest)
 
     @cached_property
     def smooth(self) -> SmoothProgram:

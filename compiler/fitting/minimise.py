@@ -1,5 +1,6 @@
 """Minimise a criterion over one convex piece of the allowed signals."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,6 +58,22 @@ class Minimum:
 
 def minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
     """`None` if the piece is empty, or makes the data impossible."""
+    found = _minimise(criterion, piece, solve)
+    if not found or found.ray is not None or criterion.likelihoods or criterion.least or solve.settings.is_cut_short:
+        return found
+    # Far from the origin, the objective's size there says nothing of its size at the minimum. A zero has no size.
+    least, error = abs(criterion.varying(found.x)), found.gap * criterion.floor
+    if not (100 * error < least < criterion.floor / 100 and error > 1e-9 * least):
+        return found
+    first = replace(found, gap=error / least)
+    with suppress(SolveError):
+        second = _minimise(replace(criterion, least=least), piece, solve)
+        if second and second.gap < first.gap:
+            return second
+    return first
+
+
+def _minimise(criterion: Criterion, piece: Piece, solve: Solve) -> Minimum | None:
     method = direct_method(criterion, piece)
     if method is Method.SCORING:
         return _scored(criterion, piece, replace(solve, is_structured=True))
@@ -265,16 +282,12 @@ def _measured(criterion: Criterion, view: ConicSet, program: ConstrainedProgram,
     if v is None:
         raise SolveError("the solver's point does not satisfy the constraints")
 
-    def value(x: Array) -> float:
-        rest = criterion.rest.coordinates(criterion.space.point(x))[0] - criterion.rest.constant[0]
-        return program.smooth.evaluate(x)[0] + float(rest)
-
     x = program.x(v)
-    least = value(x)
+    least = criterion.varying(x)
     scale = max(abs(least), program.smooth.floor)
     # What rounding leaves of a zero should not read as an effect.
     cleaned = np.where(np.abs(x) < 1e-13 * np.minimum(program.units, np.abs(x).max()), 0.0, x)
-    if (cleaned != x).any() and value(cleaned) <= least + 1e-14 * scale:
+    if (cleaned != x).any() and criterion.varying(cleaned) <= least + 1e-14 * scale:
         x = cleaned
     product = system.product
     has_room = product.depth(system.b - system.G @ v) > TOUCHING / 100 * (product.widths == 1)

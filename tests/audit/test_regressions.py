@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from audit.faults import faulty_backend, faulty_clarabel
+from audit.verdicts import AUDITS
 from helpers import solved
 from scipy.special import ndtr, ndtri
 
@@ -202,3 +203,16 @@ def test_clarabel_cannot_make_a_sound_ratio_unsound(fault):
     text += 'estimate it: x[0] / x[1] with confidence = 0.9, method = "bisection"'
     with faulty_clarabel(fault):
         assert 0.5 < solved(text, "picos").risk <= 0.7501
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_a_fit_far_from_the_origin_is_as_accurate_as_near_it(backend):
+    """The two absolute values sum to 2.91 between their kinks, and the square vanishes just inside one."""
+    text = "param c\nsignal x in reals()\nlet z = x - c\nfit it: minimize abs(0.91 - z) + abs(2 + z) + (z - 0.9)^2 / 3"
+    result = infsup.compile(text, c=1e6).solve(backend)["it"]
+    assert result.objective == pytest.approx(2.91, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", [20222, 20226])
+def test_units_change_neither_a_fit_nor_the_rules_tried_for_a_change(seed):
+    assert not AUDITS["units"](seed)[1]
