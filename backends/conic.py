@@ -90,3 +90,7 @@ def unpack(packed: Array, side: int) -> Array:
     matrices = np.empty((*packed.shape[:-1], side, side))
     matrices[..., row, column] = matrices[..., column, row] = packed / factor
     return matrices
+
+
+def dense(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix)

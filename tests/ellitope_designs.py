@@ -7,10 +7,10 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from infsup.backends.builder import ProgramBuilder
-from infsup.backends.conic import Kind, blocks, unpack
+from infsup.backends.conic import Kind, blocks, dense, unpack
 from infsup.backends.ellitope.budgets import Ball, ConicBudget
 from infsup.backends.ellitope.design import Piece
-from infsup.backends.ellitope.forms import Block, Forms, dense
+from infsup.backends.ellitope.forms import Block, Forms
 from infsup.backends.ellitope.program import EllitopeProgram
 from infsup.backends.ellitope.separable import SeparableProgram
 from infsup.backends.linear import diagonal, stack

@@ -13,14 +13,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from infsup.backends.conic import Array
+from infsup.backends.conic import Array, dense
 from infsup.backends.ellitope.budgets import Ball, Budget, support
 
 Matrix: TypeAlias = Array | sp.csr_array
-
-
-def dense(matrix: Matrix) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
 class Multipliers(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infsup.backends.conic import Array
+from infsup.backends.conic import Array, dense
 from infsup.backends.ellitope.design import Piece
-from infsup.backends.ellitope.forms import Forms, Multipliers, Prior, dense
+from infsup.backends.ellitope.forms import Forms, Multipliers, Prior
 
 
 def is_segment(forms: Forms) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 
-from infsup.backends.conic import Array
+from infsup.backends.conic import Array, dense
 from infsup.backends.fitting.losses import Matrix, RowLoss
 from infsup.backends.fitting.terms import SmoothProgram
 
@@ -134,7 +134,3 @@ def is_factorable(program: SmoothProgram) -> bool:
     # Only rows of several entries fill in: each makes a dense block of R.
     coupled = sum(term.offset.size for term in program.terms if getattr(term.function, "width", 0) != 1)
     return coupled * program.size**2 <= 2e10
-
-
-def dense(matrix: Matrix) -> Array:
-    return np.asarray(matrix.toarray() if sp.issparse(matrix) else matrix)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg as la
 
-from infsup.backends.conic import Array
-from infsup.backends.fitting.curvature import dense, factorise
+from infsup.backends.conic import Array, dense
+from infsup.backends.fitting.curvature import factorise
 from infsup.backends.fitting.face import Equalities
 from infsup.backends.fitting.losses import Squares
 from infsup.backends.fitting.penalties import Box, RowNorms

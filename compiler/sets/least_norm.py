@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 from infsup.backends.conic import Array
 from infsup.compiler.memory import require
+from infsup.compiler.sets.units import reciprocal
 from infsup.model.operators import Matrix
 
 _DENSE_WORK = 3e7  # rows times columns squared
@@ -19,7 +20,7 @@ class LeastNorm:
         self._matrix = M = sp.csc_array(M)
         rows, columns = M.shape
         lengths = np.sqrt(np.bincount(np.repeat(np.arange(columns), np.diff(M.indptr)), M.data**2, columns))
-        self._scales = np.divide(1.0, lengths, out=np.zeros(columns), where=lengths > 0)
+        self._scales = reciprocal(lengths)
         self._inverse: Matrix | None = None
         if np.diff(M.indptr).max(initial=0) <= 1 or np.bincount(M.indices).max(initial=0) <= 1:
             # As in a box, the rows or the columns are orthogonal.

@@ -112,3 +112,8 @@ def noise_levels(whitened: sp.sparray | Array, variables: int) -> Array:
         largest[: whitened.shape[1]] = columns.toarray().ravel() if sp.issparse(columns) else columns
     with np.errstate(divide="ignore", over="ignore"):
         return 1 / largest
+
+
+def reciprocal(sizes: Array) -> Array:
+    """The factors that bring sizes to 1, with zero for a size of zero."""
+    return np.divide(1.0, sizes, out=np.zeros(sizes.shape), where=sizes > 0)

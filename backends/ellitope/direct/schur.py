@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from infsup.backends.conic import Array, pack, triangle, unpack
-from infsup.backends.ellitope.forms import Forms, dense
+from infsup.backends.conic import Array, dense, pack, triangle, unpack
+from infsup.backends.ellitope.forms import Forms
 
 _SPREAD = 0.9  # the widest range, in logarithms, of the ratio of two kernel rows that share a block
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from infsup.backends.conic import Array
+from infsup.backends.conic import Array, dense
 from infsup.backends.ellitope.design import Answer, Piece, compressed, fitted, nothing_to_estimate
 from infsup.backends.ellitope.direct.dense import solve_upper
 from infsup.backends.ellitope.direct.limits import Groups, Limits
@@ -14,7 +14,7 @@ from infsup.backends.ellitope.direct.matrices import MatrixEstimate, Part
 from infsup.backends.ellitope.direct.path import FILL, follow, opening
 from infsup.backends.ellitope.direct.schur import Stack
 from infsup.backends.ellitope.direct.vertices import solve_segments
-from infsup.backends.ellitope.forms import Block, Forms, Multipliers, dense
+from infsup.backends.ellitope.forms import Block, Forms, Multipliers
 from infsup.backends.ellitope.segments import is_segment
 from infsup.backends.protocol import Settings, Status
 from infsup.backends.threads import blas_threads

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from infsup.compiler.sets.units import reciprocal
 from infsup.model.operators import Array
 
 _INVISIBLE = 1e-12  # of the terms that make it up: a smaller slope is rounding
@@ -46,7 +47,7 @@ class Reduced:
         if wanted.lines.size:
             _check_identified(wanted, noisy, exact)
             if count:
-                balance = _reciprocal(exact.sizes.max(axis=1))
+                balance = reciprocal(exact.sizes.max(axis=1))
                 inverse = _pseudo_inverse(exact.lines * balance[:, None], exact.sizes * balance[:, None])[0] * balance
                 self._by_lines = wanted.lines @ inverse, noisy.lines @ inverse, exact.lines, inverse
                 wanted, noisy = wanted.less(self._by_lines[0], exact), noisy.less(self._by_lines[1], exact)
@@ -63,7 +64,7 @@ class Reduced:
         # The offset is a weight on one more noiseless row.
         self.exact, self._to_exact = np.zeros((0, ones.size)), np.zeros((0, count + 1))
         if count or ones.any():
-            balance = _reciprocal(np.append(exact_sizes, np.linalg.norm(ones)))
+            balance = reciprocal(np.append(exact_sizes, np.linalg.norm(ones)))
             left, values, right = np.linalg.svd(np.vstack([exact.columns, ones]) * balance[:, None], False)
             is_kept = values > _INVISIBLE
             self.exact, self._to_exact = right[is_kept], (left[:, is_kept] / values[is_kept]).T * balance
@@ -85,8 +86,8 @@ class Reduced:
 def _check_identified(wanted: Seen, noisy: Seen, exact: Seen) -> None:
     sizes = np.vstack([noisy.sizes, exact.sizes])
     lines = np.vstack([noisy.lines, exact.lines])
-    balance = _reciprocal(sizes.max(axis=1, initial=0.0))[:, None]
-    scales = _reciprocal(np.linalg.norm(sizes * balance, axis=0))
+    balance = reciprocal(sizes.max(axis=1, initial=0.0))[:, None]
+    scales = reciprocal(np.linalg.norm(sizes * balance, axis=0))
     is_touched = scales > 0
     _, values, right = np.linalg.svd((lines * balance * scales)[:, is_touched], len(lines) < is_touched.sum())
     hidden = right[(values > _INVISIBLE).sum() :].T
@@ -94,22 +95,18 @@ def _check_identified(wanted: Seen, noisy: Seen, exact: Seen) -> None:
     mixtures[is_touched] = hidden * scales[is_touched, None]
     moves = np.hstack([wanted.lines @ mixtures, wanted.lines[:, ~is_touched]])
     doubts = np.hstack([np.outer(wanted.sizes @ scales, np.ones(hidden.shape[1])), wanted.sizes[:, ~is_touched]])
-    excess = (np.abs(moves) * _reciprocal(doubts)).max(axis=0, initial=0.0)
+    excess = (np.abs(moves) * reciprocal(doubts)).max(axis=0, initial=0.0)
     if excess.max(initial=0.0) > _UNWANTED:
         raise Unseen(np.hstack([mixtures, np.eye(scales.size)[:, ~is_touched]])[:, excess.argmax()])
 
 
 def _pseudo_inverse(lines: Array, sizes: Array) -> tuple[Array, Array]:
     """A generalised inverse that gives the shortest weights, and an orthonormal basis of the range."""
-    balance = _reciprocal(sizes.max(axis=1, initial=0.0))[:, None]
-    scales = _reciprocal(np.linalg.norm(sizes * balance, axis=0))
+    balance = reciprocal(sizes.max(axis=1, initial=0.0))[:, None]
+    scales = reciprocal(np.linalg.norm(sizes * balance, axis=0))
     _, values, right = np.linalg.svd(lines * balance * scales, full_matrices=False)
     visible = right[values > _INVISIBLE].T * scales[:, None]
     order = np.argsort(-sizes.max(axis=1, initial=0.0), kind="stable")
     basis, triangle = np.linalg.qr((lines @ visible)[order])
     basis = basis[np.argsort(order)]
     return visible @ np.linalg.solve(triangle, basis.T), basis
-
-
-def _reciprocal(values: Array) -> Array:
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)

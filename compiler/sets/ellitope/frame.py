@@ -15,6 +15,7 @@ from scipy.linalg import lapack
 
 from infsup.compiler.sets.ellitope.rows import Rows
 from infsup.compiler.sets.repair import EPSILON
+from infsup.compiler.sets.units import reciprocal
 from infsup.model.operators import Array, Matrix, dense
 
 Levels = Callable[[], Array]  # units for the variables that no constraint gives one; infinite if there is none
@@ -56,7 +57,7 @@ def frame(rows: Rows, groups: Array, equalities: Rows, statements: Array, levels
     E = equalities.take(equalities.counts > 1)
     if len(E) and mixed.size:
         scaled = E.in_units(units).dense()[:, mixed]
-        weights = _reciprocal(np.linalg.norm(scaled, axis=1))
+        weights = reciprocal(np.linalg.norm(scaled, axis=1))
         left, values, right = np.linalg.svd(scaled * weights[:, None], full_matrices=len(E) < mixed.size)
         rank = int((values > _DEPENDENT).sum())
         basis, condition = right[rank:].T, max(1.0, 1 / values[:rank].min(initial=1.0))
@@ -68,7 +69,7 @@ def frame(rows: Rows, groups: Array, equalities: Rows, statements: Array, levels
     is_consistent &= bool((np.abs(equalities.at(centre)) <= slack).all())
 
     M = rows.in_units(units).dense()[:, mixed]
-    balanced = M * _reciprocal(np.sqrt(np.bincount(groups, (M**2).sum(axis=1))))[groups, None]
+    balanced = M * reciprocal(np.sqrt(np.bincount(groups, (M**2).sum(axis=1))))[groups, None]
     balanced = balanced if basis is None else balanced @ basis
     _, values, right = np.linalg.svd(balanced, full_matrices=len(balanced) < balanced.shape[1])
     rank = int((values > min(40 * EPSILON * condition * values.max(initial=1.0), 1e-9)).sum())
@@ -144,7 +145,3 @@ def _units(lengths: Array, equalities: Rows, levels: Array, is_fixed: Array) -> 
                     reach[:] = 1.0
             units = np.where(is_open, reach, units)
     return np.where(is_fixed, 1.0, units)
-
-
-def _reciprocal(values: Array) -> Array:
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)
